@@ -1,0 +1,1 @@
+"""Validated settings, for recipes and for the parts of a model."""

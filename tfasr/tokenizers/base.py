@@ -1,0 +1,79 @@
+"""What all tokenizers share: turning ids back into text, in Python and in the graph."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfasr import text as text_module
+from tfasr.errors import DataError, ModelError
+
+UNKNOWN_MARK = "⁇"
+
+
+class Tokenizer:
+    """Text to ids and back. Id 0 is the blank.
+
+    Attributes:
+        piece_bytes: for each id, the UTF-8 that it adds to the text, with a space for a word boundary.
+        unknown_id: the id of whatever the vocabulary cannot spell. It decodes to "⁇".
+        normalization: the steps of `tfasr.text.normalize` applied before encoding, beyond NFC.
+    """
+
+    blank_id = 0
+
+    def __init__(self, piece_bytes: Sequence[bytes], unknown_id: int, normalization: Sequence[str]) -> None:
+        self.piece_bytes = tuple(piece_bytes)
+        self.unknown_id = unknown_id
+        self.normalization = text_module.check_normalization(normalization)
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of ids, blank and unknown included."""
+        return len(self.piece_bytes)
+
+    def normalize(self, text: str) -> str:
+        return text_module.normalize(text, self.normalization)
+
+    def encode(self, text: str) -> list[int]:
+        raise NotImplementedError
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of these ids, ignoring blanks."""
+        ids = np.asarray(list(ids), np.int64)
+        if ids.size and not 0 <= ids.min() <= ids.max() < self.vocab_size:
+            raise DataError(f"Token ids must lie from 0 to {self.vocab_size - 1}, but reach {ids.min()} to {ids.max()}.")
+        # The graph's own repair of broken UTF-8 differs from Python's in places, so both drop the marks.
+        joined = b"".join(self.piece_bytes[each] for each in ids).decode(errors="replace").replace("\ufffd", "")
+        return " ".join(word for word in joined.split(" ") if word)
+
+    def detokenize(self, ids: tf.Tensor) -> tf.Tensor:
+        """`decode` with standard ops: int32 [B,U] to tf.string [B]."""
+        joined = tf.strings.reduce_join(tf.gather(tf.constant(self.piece_bytes), ids), axis=-1)
+        valid = tf.strings.unicode_transcode(joined, "UTF-8", "UTF-8", errors="replace")
+        spaced = tf.strings.regex_replace(tf.strings.regex_replace(valid, "\ufffd", ""), " +", " ")
+        return tf.strings.regex_replace(spaced, "^ | $", "")
+
+    def get_config(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.get_config() == other.get_config()
+
+    def __hash__(self) -> int:
+        return hash(self.piece_bytes)
+
+
+def training_texts(texts: Iterable[str], normalization: Sequence[str]) -> list[str]:
+    """The normalized, non-empty texts to learn a vocabulary from."""
+    if isinstance(texts, str):
+        raise ModelError("A tokenizer is trained on a list of texts, not on one string. Pass `manifest.texts`.")
+    kept = [text for text in (text_module.normalize(each, normalization) for each in texts) if text]
+    if not kept:
+        raise DataError("There is no text to train a tokenizer on: every transcript is empty.")
+    return kept
