@@ -1,0 +1,78 @@
+"""How a model's outputs become text."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tfasr.config.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_BEAM_SIZE = 8
+_NEED_A_BEAM = ("lm", "lm_weight", "second_lm", "second_lm_weight", "word_bonus", "phrases")
+
+
+class DecodingSettings(Settings):
+    """Scores, weights and margins are in natural-log units."""
+
+    FILE_FIELDS: ClassVar[tuple[str, ...]] = ("lm", "second_lm")
+
+    head: Literal["ctc", "transducer"] | None = None  # None leaves the choice to the model
+    beam_size: int = Field(0, ge=0, le=10_000)  # 0 is greedy
+    beam_margin: float = Field(10.0, gt=0, le=100)  # tokens and paths this far below the best are dropped
+    temperature: float = Field(1.0, ge=0.01)  # of the acoustic model
+    max_symbols_per_frame: int = Field(5, ge=1, le=100)
+
+    lm: str | None = None  # an ARPA n-gram or a neural LM
+    lm_weight: float = Field(0.5, ge=0)
+    second_lm: str | None = None
+    second_lm_weight: float = Field(0.5, ge=0)
+    lm_temperature: float = Field(1.0, ge=0.01)  # of neural LMs
+    word_bonus: float = 0.0
+    phrases: tuple[str, ...] = ()
+    phrase_boost: float = Field(1.5, ge=0)  # for each character of a phrase
+
+    @model_validator(mode="before")
+    @classmethod
+    def _beam_for_scorers(cls, values: Any) -> Any:
+        """Greedy decoding would ignore a language model or phrases, so naming them asks for a beam."""
+        if isinstance(values, Mapping) and "beam_size" not in values and _needing_a_beam(values):
+            return {**values, "beam_size": DEFAULT_BEAM_SIZE}
+        return values
+
+    @field_validator("lm", "second_lm", mode="before")
+    @classmethod
+    def _path_as_text(cls, path: Any) -> Any:
+        return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+    @field_validator("phrases", mode="before")
+    @classmethod
+    def _one_phrase_as_list(cls, phrases: Any) -> Any:
+        return (phrases,) if isinstance(phrases, str) else phrases
+
+    def override(self, **changes: Any) -> Self:
+        """A copy with a caller's choices, of which None means "as stored".
+
+        A language model, word bonus or phrases turn greedy settings into a beam of 8, unless the caller also gives
+        a beam size. An explicit 0 stays greedy. Whatever is given and will have no effect is named in a warning.
+        """
+        given = {
+            key: value for key, value in changes.items() if value is not None or key not in type(self).model_fields
+        }
+        scoring = _needing_a_beam(given)
+        if scoring and not self.beam_size:
+            given.setdefault("beam_size", DEFAULT_BEAM_SIZE)
+        settings = self.replace(**given)
+        if scoring and not settings.beam_size:
+            logger.warning("A beam size of 0 is greedy decoding, which ignores %s.", " and ".join(scoring))
+        for field in self.FILE_FIELDS:
+            if given.get(f"{field}_weight") and not getattr(settings, field):
+                logger.warning("%s_weight has no effect, because no %s is set.", field, field)
+        return settings
+
+
+def _needing_a_beam(values: Mapping[str, Any]) -> list[str]:
+    return [key for key in _NEED_A_BEAM if values.get(key)]

@@ -1,0 +1,6 @@
+"""Searches that turn a head's outputs into tokens."""
+
+from tfasr.decoding.result import Decoded as Decoded
+from tfasr.decoding.result import Emissions as Emissions
+from tfasr.decoding.result import Hypothesis as Hypothesis
+from tfasr.decoding.scorer import Scorer as Scorer
