@@ -1,0 +1,6 @@
+"""Heads: each turns encoder frames into tokens, and owns its loss."""
+
+from tfasr.heads.base import Head
+from tfasr.heads.ctc import CtcHead
+
+__all__ = ["CtcHead", "Head"]
