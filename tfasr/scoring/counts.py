@@ -1,0 +1,63 @@
+"""Edit counts and alignments of one transcript against its reference."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rapidfuzz.distance import Levenshtein
+
+from tfasr.text import normalize
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorCounts:
+    """The edits that turn a reference of `length` words or characters into the hypothesis. Counts add up."""
+
+    substitutions: int = 0
+    deletions: int = 0
+    insertions: int = 0
+    length: int = 0
+
+    @property
+    def errors(self) -> int:
+        return self.substitutions + self.deletions + self.insertions
+
+    @property
+    def rate(self) -> float:
+        """Errors over length, never clipped. An empty reference counts as a length of 1."""
+        return self.errors / max(self.length, 1)
+
+    def __add__(self, other: "ErrorCounts") -> "ErrorCounts":
+        return ErrorCounts(
+            self.substitutions + other.substitutions,
+            self.deletions + other.deletions,
+            self.insertions + other.insertions,
+            self.length + other.length,
+        )
+
+    def __radd__(self, other: int) -> "ErrorCounts":
+        return self if other == 0 else NotImplemented  # lets sum() start from 0
+
+
+def _count(reference: Sequence[str], hypothesis: Sequence[str]) -> ErrorCounts:
+    edits = [tag for tag, _, _ in Levenshtein.editops(reference, hypothesis).as_list()]
+    return ErrorCounts(edits.count("replace"), edits.count("delete"), edits.count("insert"), len(reference))
+
+
+def word_errors(reference: str, hypothesis: str) -> ErrorCounts:
+    """Edits between the whitespace-separated words, compared in NFC."""
+    return _count(normalize(reference).split(), normalize(hypothesis).split())
+
+
+def character_errors(reference: str, hypothesis: str) -> ErrorCounts:
+    """Edits between the NFC code points. The space between two words counts as one."""
+    return _count(normalize(reference), normalize(hypothesis))
+
+
+def align_words(reference: str, hypothesis: str) -> list[tuple[str, str]]:
+    """The pairs of words that `word_errors` counts, with "" opposite a deleted or inserted word."""
+    said, heard = normalize(reference).split(), normalize(hypothesis).split()
+    pairs: list[tuple[str, str]] = []
+    for _, said_start, said_end, heard_start, heard_end in Levenshtein.opcodes(said, heard).as_list():
+        left, right = said[said_start:said_end], heard[heard_start:heard_end]
+        pairs += zip(left or [""] * len(right), right or [""] * len(left), strict=True)
+    return pairs

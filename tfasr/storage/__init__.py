@@ -1,0 +1,39 @@
+"""Local paths and URLs behind one set of functions. Every failure is a `StorageError`."""
+
+from tfasr.storage.files import (
+    exists,
+    is_dir,
+    list_dir,
+    local_copy,
+    make_dirs,
+    open_read,
+    read_bytes,
+    remove,
+    staged,
+    write_bytes,
+    write_text,
+)
+from tfasr.storage.paths import PathLike, absolute, is_remote, join, name, parent
+from tfasr.storage.text_files import read_lines, read_text
+
+__all__ = [
+    "PathLike",
+    "absolute",
+    "exists",
+    "is_dir",
+    "is_remote",
+    "join",
+    "list_dir",
+    "local_copy",
+    "make_dirs",
+    "name",
+    "open_read",
+    "parent",
+    "read_bytes",
+    "read_lines",
+    "read_text",
+    "remove",
+    "staged",
+    "write_bytes",
+    "write_text",
+]

@@ -1,0 +1,200 @@
+"""Object stores and other URLs, through fsspec, with retries."""
+
+import contextlib
+import errno
+import io
+import logging
+import os
+import posixpath
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+import fsspec
+
+from tfasr.errors import StorageError
+from tfasr.storage import faults
+
+logger = logging.getLogger(__name__)
+
+RETRY_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # seconds before each further attempt
+BLOCK_BYTES = 1 << 20
+# A folder counts as a model once one of these is in it, so they are removed first and uploaded last.
+_MARKERS = ("saved_model.pb",)
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+
+
+def _file_system(url: str) -> tuple[Any, str]:
+    """The file system that serves `url`, and its own name for the path."""
+    scheme = url.partition(":")[0]
+    # Other processes write to the same bucket, so a remembered listing would soon be wrong.
+    options = {"use_listings_cache": False} if scheme in _EXTRAS else {}
+    missing = f"no file system is registered for {scheme}://, with fsspec or with TensorFlow"
+    if scheme in fsspec.available_protocols() or scheme in fsspec.registry:
+        try:
+            return fsspec.url_to_fs(url, **options)
+        except ImportError as error:
+            if scheme in _EXTRAS:
+                raise StorageError(f"{scheme}:// needs an extra: pip install 'tfasr[{_EXTRAS[scheme]}]'") from error
+            missing = str(error)
+    from tfasr.storage import gfile
+
+    if scheme not in gfile.schemes():
+        raise StorageError(missing)
+    return gfile.GFileSystem(), url
+
+
+class Remote:
+    """A file or folder named by a URL."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.fs, self.path = _file_system(url)
+
+    def _call(self, request: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Makes a request that is safe to repeat, again after each passing fault."""
+        for pause in RETRY_PAUSES:
+            try:
+                return request(*args, **kwargs)
+            except Exception as error:
+                if not faults.may_pass(error):
+                    raise
+                logger.debug("Trying %s again in %.1f s after: %s", self.url, pause, error)
+            time.sleep(pause)
+        return request(*args, **kwargs)
+
+    def _kind(self) -> str | None:
+        # fsspec's own exists() and isdir() answer False to any failure, which would restart a run from nothing.
+        try:
+            return self._call(self.fs.info, self.path)["type"]
+        except FileNotFoundError as error:
+            if faults.may_pass(error):
+                raise
+            return None
+
+    def exists(self) -> bool:
+        return self._kind() is not None
+
+    def is_dir(self) -> bool:
+        return self._kind() == "directory"
+
+    def list_dir(self) -> list[str]:
+        if self._kind() == "file":
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
+        paths = {path.rstrip("/") for path in self._call(self.fs.ls, self.path, detail=False)}
+        return [posixpath.basename(path) for path in paths - {self.path.rstrip("/")}]
+
+    def make_dirs(self) -> None:
+        self._make_dirs(self.path)
+
+    def _make_dirs(self, path: str) -> None:
+        # Object stores have no folders, and their makedirs() would create a mistyped bucket.
+        if self.url.partition(":")[0] not in _EXTRAS:
+            self._call(self.fs.makedirs, path, exist_ok=True)
+
+    def _files(self) -> list[str]:
+        """The files under this folder, relative to it, markers first."""
+        names: list[str] = []
+        pending = [""]
+        while pending:
+            folder = pending.pop()
+            path = f"{self.path}/{folder}".rstrip("/")
+            for entry in self._call(self.fs.ls, path, detail=True):
+                name = posixpath.basename(entry["name"].rstrip("/"))
+                if entry["name"].rstrip("/") != path and name not in ("", ".", ".."):
+                    (pending if entry["type"] == "directory" else names).append(posixpath.join(folder, name))
+        return sorted(names, key=lambda name: (name not in _MARKERS, name))
+
+    def _remove_file(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._call(self.fs.rm_file, path)
+
+    def remove(self) -> None:
+        if not self.is_dir():
+            return self._remove_file(self.path)
+        for name in self._files():
+            self._remove_file(f"{self.path}/{name}")
+        if self.exists():  # stores with real folders keep the empty ones
+            self._call(self.fs.rm, self.path, recursive=True)
+        return None
+
+    def open(self) -> BinaryIO:
+        found = self._call(self.fs.info, self.path)
+        if found["type"] == "directory":
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if (found.get("size") or 0) <= BLOCK_BYTES:
+            return io.BytesIO(self.read())
+        return io.BufferedReader(_RangeReader(self, found["size"]), BLOCK_BYTES)
+
+    def read(self, start: int | None = None, end: int | None = None) -> bytes:
+        return self._call(self.fs.cat_file, self.path, start=start, end=end)
+
+    def download(self, target: str) -> None:
+        if not self.is_dir():
+            self._call(self.fs.get_file, self.path, target)
+            return
+        os.mkdir(target)
+        for name in self._files():
+            os.makedirs(os.path.dirname(os.path.join(target, name)), exist_ok=True)
+            self._call(self.fs.get_file, f"{self.path}/{name}", os.path.join(target, name))
+
+    def scratch(self) -> str:
+        return tempfile.mkdtemp(prefix="tfasr-")
+
+    def _upload(self, source: str, path: str) -> None:
+        self._make_dirs(posixpath.dirname(path))
+        self._call(self.fs.put_file, source, path)
+
+    def replace_with(self, source: str) -> None:
+        """Uploads a local file or folder. An object store shows a file only once all of it has arrived."""
+        if not os.path.isdir(source):
+            return self._upload(source, self.path)
+        names = [
+            os.path.relpath(os.path.join(folder, name), source).replace(os.sep, "/")
+            for folder, _, files in os.walk(source)
+            for name in files
+        ]
+        for old in self._files() if self.is_dir() else ():
+            if old in _MARKERS or old not in names:
+                self._remove_file(f"{self.path}/{old}")
+        for name in sorted(names, key=lambda name: (name in _MARKERS, name)):
+            self._upload(os.path.join(source, name), f"{self.path}/{name}")
+        return None
+
+
+class _RangeReader(io.RawIOBase):
+    """A large remote file, read by ranges so that each request can be repeated alone."""
+
+    def __init__(self, remote: Remote, size: int) -> None:
+        self._remote, self._size, self._position = remote, size, 0
+        self._whole: bytes | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readall(self) -> bytes:
+        return self._take(self._size)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _take(self, count: int) -> bytes:
+        start, end = self._position, min(self._position + count, self._size)
+        if start >= end:
+            return b""
+        with faults.explained("read", self._remote.url):
+            data = self._whole or self._remote.read(start, end)
+        if len(data) == self._size:  # a web server may ignore the range and send everything
+            self._whole, data = data, data[start:end]
+        self._position += len(data)
+        return data
