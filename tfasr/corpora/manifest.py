@@ -1,12 +1,12 @@
 """A list of utterances, read from any corpus and written as JSON Lines."""
 
+import gzip
 import json
-import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self, overload
+from typing import Any, Self, overload
 
 from tfasr import storage
+from tfasr.corpora.formats import read_utterances
 from tfasr.corpora.utterance import Utterance
 from tfasr.errors import DataError
 
@@ -19,38 +19,21 @@ class Manifest(Sequence[Utterance]):
         self.source = source
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> Self:
-        """Reads a manifest."""
-        source = os.fspath(path)
-        folder = storage.parent(storage.absolute(source))
-        utterances = []
-        seen: Counter[str] = Counter()
-        for number, line in enumerate(storage.read_lines(source), 1):
-            if not line.strip():
-                continue
-            try:
-                row = json.loads(line)
-                audio, text = row.pop("audio_filepath"), row.pop("text")
-            except (ValueError, KeyError, TypeError, AttributeError):
-                raise DataError(f"{source} line {number}: expected JSON with audio_filepath and text.") from None
-            name = row.pop("id", None)
-            if name is None:
-                name = os.path.splitext(os.path.basename(audio))[0]
-                seen[name] += 1
-                name += f"#{seen[name]}" if seen[name] > 1 else ""
-            if "://" not in audio and not os.path.isabs(audio):
-                audio = storage.join(folder, audio)
-            optional = [row.pop(key, None) for key in ("duration", "offset", "speaker")]
-            utterances.append(Utterance(str(name), audio, text, *optional, dict(row), None, source, number))  # type: ignore
-        return cls(utterances, source=source)
+    def read(cls, path: storage.PathLike) -> Self:
+        """Reads a manifest, a table or a corpus's folder, whose format is told from its content. No audio is opened."""
+        utterances = read_utterances(storage.join(path))
+        if not utterances:
+            raise DataError(f"{path} holds no utterances.")
+        return cls(utterances, source=storage.join(path))
 
-    def write(self, path: str | os.PathLike[str]) -> None:
+    def write(self, path: storage.PathLike) -> None:
         """Writes JSON Lines. Audio under the new file's folder gets a relative path, so the two can move together."""
         folder = storage.parent(storage.absolute(path)).rstrip("/") + "/"
-        with storage.staged(path) as staged, open(staged, "w", encoding="utf-8") as file:
+        opener: Any = gzip.open if storage.name(path).endswith(".gz") else open
+        # JSON can hold half a surrogate pair, which UTF-8 cannot. It goes back as the escape it came from.
+        with storage.staged(path) as staged, opener(staged, "wt", encoding="utf-8", errors="backslashreplace") as file:
             for utterance in self:
-                row = utterance.to_row() | {"audio_filepath": utterance.audio_filepath.removeprefix(folder)}
-                file.write(json.dumps(row, ensure_ascii=False) + "\n")
+                file.write(json.dumps(_row(utterance, folder), ensure_ascii=False) + "\n")
 
     @property
     def texts(self) -> list[str]:
@@ -75,3 +58,17 @@ class Manifest(Sequence[Utterance]):
 
     def __repr__(self) -> str:
         return f"<Manifest of {len(self)} utterances from {self.source}>"
+
+
+def _row(utterance: Utterance, folder: str) -> dict[str, Any]:
+    known = {
+        "id": utterance.id,
+        "audio_filepath": storage.absolute(utterance.audio_filepath).removeprefix(folder),
+        "audio_channel": utterance.channel,
+        "offset": utterance.offset,
+        "duration": utterance.duration,
+        "text": utterance.text,
+        "speaker": utterance.speaker,
+    }
+    row = {name: value for name, value in known.items() if value is not None}
+    return row | {name: value for name, value in utterance.extra.items() if name not in known}

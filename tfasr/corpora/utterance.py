@@ -53,9 +53,3 @@ class Utterance:
         except AudioError as error:
             raise AudioError(f"{self.where}: {error}") from error
         return samples
-
-    def to_row(self) -> dict[str, Any]:
-        """The fields of its line in a manifest."""
-        names = ("id", "audio_filepath", "offset", "duration", "channel", "text", "speaker")
-        row = {name: value for name in names if (value := getattr(self, name)) is not None}
-        return row | {name: value for name, value in self.extra.items() if name not in names}

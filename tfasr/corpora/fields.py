@@ -1,0 +1,82 @@
+"""What other toolkits call each field of a row, and the ways people write its value."""
+
+import functools
+import math
+import re
+import reprlib
+from typing import Any
+
+from tfasr.errors import DataError
+
+OWN_NAMES = ("id", "audio_filepath", "text", "duration", "offset", "speaker", "audio_channel")
+# Without case, spaces or punctuation. Where a row has several, the first listed wins and the others are kept as extras.
+_NAMES = {
+    "id": "id uttid utteranceid utt key segmentid clipid",
+    "audio_filepath": "audiofilepath wavfilename wav audiopath wavpath audiofile audiofilename wavfile filepath"
+    " filename path audio file audiourl url clip recording",
+    "text": "text transcript transcription sentence wrd words normalizedtext txt trans reference groundtruth label",
+    "duration": "duration dur length",
+    "offset": "offset starttime begintime start begin",
+    "end": "endtime end stop",
+    "speaker": "speaker speakerid spkid spk clientid speakername",
+    "audio_channel": "audiochannel",
+}
+_SECONDS = ("", "s", "sec", "secs", "seconds", "inseconds")
+_MILLISECONDS = ("ms", "msec", "milliseconds")
+_UNITS = dict.fromkeys(("duration", "offset", "end"), _SECONDS + _MILLISECONDS)
+_ALIASES = {
+    role: [name + unit for name in names.split() for unit in _UNITS.get(role, [""])] for role, names in _NAMES.items()
+}
+_ROLES = {alias: (role, rank) for role, aliases in _ALIASES.items() for rank, alias in enumerate(aliases)}
+_UNKNOWN = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d[\d.,]*|[.,]\d+)\s*(?:s|secs?|seconds)?")
+
+
+def _simplified(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+@functools.lru_cache(maxsize=64)
+def find_roles(names: tuple[str, ...]) -> dict[str, str]:
+    """For each field that these column names or keys provide, the name that does."""
+    known = [(*found, name not in OWN_NAMES, name) for name in names if (found := _ROLES.get(_simplified(name)))]
+    return {role: name for role, *_, name in sorted(known, reverse=True)}
+
+
+@functools.lru_cache(maxsize=64)
+def units_per_second(name: str) -> int:
+    return 1000 if _simplified(name).endswith(_MILLISECONDS) else 1
+
+
+def to_string(value: Any, name: str) -> str:
+    if type(value) is int:
+        return str(value)
+    if not isinstance(value, str):
+        raise DataError(f"'{name}' must be text in quotes, not {reprlib.repr(value)}.")
+    if not value.isprintable() and re.search("[\0\ud800-\udfff]", value):
+        raise DataError(f"'{name}' holds a NUL or half a surrogate pair, which is not text. Remove it.")
+    return value
+
+
+def to_number(value: Any, name: str) -> float | None:
+    """A number from 0 up, such as 1.5, "1,5", "1.5 s" or "0:01.5". None if the value is empty or NA."""
+    if value is None or value != value or (isinstance(value, str) and value.strip().lower() in _UNKNOWN):
+        return None
+    try:
+        number = _parse_number(value) if isinstance(value, str) else float(value)
+    except (ValueError, TypeError, OverflowError):
+        number = math.nan
+    if isinstance(value, bool) or not 0 <= number < 1e12:
+        raise DataError(f"'{name}' must be a number from 0 up, such as 1.5, not {reprlib.repr(value)}.")
+    return number
+
+
+def _parse_number(text: str) -> float:
+    match = _TIME.fullmatch(text.strip())
+    if not match:
+        return float(text)
+    hours, minutes, seconds = match.groups("0")
+    if "," in seconds:  # the later mark is the decimal one, and the other groups thousands
+        grouping = "." if seconds.rfind(",") > seconds.rfind(".") else ","
+        seconds = seconds.replace(grouping, "").replace(",", ".")
+    return 3600 * float(hours) + 60 * float(minutes) + float(seconds)

@@ -1,0 +1,65 @@
+"""Corpora with a layout of their own: LibriSpeech's, and CMU Sphinx's, which AN4 has."""
+
+import posixpath
+import re
+import reprlib
+from collections.abc import Iterator
+
+from tfasr import storage
+from tfasr.corpora.rows import Row
+from tfasr.errors import DataError
+
+_LIBRISPEECH_PART = re.compile(r"(train|dev|test)-(clean|other)[-\d]*")
+_SPHINX_LINE = re.compile(r"(.*)\(([^()]+)\)")
+
+
+def librispeech_transcripts(folder: str, depth: int = 4) -> Iterator[str]:
+    """The chapters' transcripts under the corpus's root, one of its parts, a speaker or a chapter."""
+    for name in storage.list_dir(folder):
+        path = storage.join(folder, name)
+        if name.removesuffix(".gz").endswith(".trans.txt") and not name.startswith("."):
+            yield path
+        elif (
+            depth
+            and (name.isdigit() or name == "LibriSpeech" or _LIBRISPEECH_PART.fullmatch(name))
+            and storage.is_dir(path)
+        ):
+            yield from librispeech_transcripts(path, depth - 1)
+
+
+def read_librispeech(transcript: str) -> Iterator[Row]:
+    chapter = storage.parent(storage.absolute(transcript))
+    files = set(storage.list_dir(chapter))
+    part = storage.name(storage.parent(storage.parent(chapter)))
+    split = {"split": part} if _LIBRISPEECH_PART.fullmatch(part) else {}
+    for number, line in enumerate(storage.read_lines(transcript), 1):
+        if words := line.strip().split(maxsplit=1):
+            name = words[0]
+            suffix = ".wav" if f"{name}.flac" not in files and f"{name}.wav" in files else ".flac"
+            values = {"id": name, "audio_filepath": storage.join(chapter, name + suffix), "text": "".join(words[1:])}
+            yield Row(transcript, number, values | {"speaker": name.partition("-")[0]} | split)
+
+
+def read_sphinx(stem: str) -> Iterator[Row]:
+    """`stem`.fileids lists paths under wav/, and `stem`.transcription has `<s> TEXT </s> (name)` for each."""
+
+    def lines(suffix: str) -> Iterator[tuple[str, int, str]]:
+        path = stem + suffix + (".gz" if storage.exists(f"{stem}{suffix}.gz") else "")
+        return ((path, number, line.strip()) for number, line in enumerate(storage.read_lines(path), 1) if line.strip())
+
+    transcripts = lines(".transcription")
+    for source, number, line in lines(".fileids"):
+        path = line.replace("\\", "/")
+        speaker, name = posixpath.basename(posixpath.dirname(path)), posixpath.basename(path)
+        source, number, line = next(transcripts, (source, number, ""))
+        match = _SPHINX_LINE.fullmatch(line)
+        if not match or match.group(2).rpartition("/")[2].lower() != name.lower():
+            raise DataError(
+                f"{source} line {number}: expected a transcript that ends in {reprlib.repr(f'({name})')}."
+                " The .fileids and .transcription files must list the same utterances in the same order."
+            )
+        text = match.group(1).strip().removeprefix("<s>").removesuffix("</s>").strip()
+        values = {"id": name, "audio_filepath": path, "text": text, "speaker": speaker, "split": storage.name(stem)}
+        yield Row(source, number, values)
+    for source, number, _ in transcripts:
+        raise DataError(f"{source} line {number}: the transcript has no line in {stem}.fileids. Add it there.")

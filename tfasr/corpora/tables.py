@@ -1,0 +1,179 @@
+"""CSV and TSV tables: the delimiter, the header, and which column is which."""
+
+import itertools
+import logging
+import os
+import re
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tfasr.corpora.cells import split_cells
+from tfasr.corpora.fields import find_roles
+from tfasr.corpora.locating import is_audio_name
+from tfasr.corpora.rows import Row
+from tfasr.errors import DataError
+
+logger = logging.getLogger(__name__)
+
+MAX_COLUMNS = 1000
+_DELIMITERS = "\t|;,"
+_SAMPLED_LINES = 200
+_ADD_HEADER = "Put a header above the rows that names the columns 'audio_filepath' and 'text'."
+
+
+class _Layout(NamedTuple):
+    delimiter: str
+    first_line: int  # of the data
+    names: list[str]
+    roles: dict[str, str]
+
+
+def read_table(lines: Iterable[str], source: str) -> Iterator[Row]:
+    lines = list(lines)
+    layout = _find_layout(lines, source)
+    names, roles = layout.names, layout.roles
+    audio_column = names.index(roles["audio_filepath"])
+    for line, cells in split_cells(lines, layout.delimiter):
+        if line < layout.first_line:
+            continue
+        has_audio = audio_column < len(cells) and is_audio_name(cells[audio_column])
+        if not has_audio and (cells[0].startswith("#") or _is_header(cells)):  # a comment, or two tables joined
+            if cells[0].startswith("#") or _named(cells) == names:
+                continue
+            raise DataError(f"{source} line {line} is a second header with other columns. Split the file there.")
+        if any(cells[len(names) :]):
+            raise DataError(
+                f"{source} line {line} has {len(cells)} cells for {len(names)} columns."
+                f' Put "quotes" around a cell that holds {layout.delimiter!r}.'
+            )
+        if len(cells) < len(names):
+            # Editors trim empty cells from the end of a line, but the transcript's must be seen to be empty.
+            if len(cells) <= max(audio_column, names.index(roles["text"])) and not (
+                has_audio and layout.delimiter == "\t"
+            ):
+                raise DataError(
+                    f"{source} line {line} has {len(cells)} of {len(names)} cells: {reprlib.repr(lines[line - 1])}."
+                    " Complete it, or remove it if it is no utterance."
+                )
+            if len(cells) <= names.index(roles["text"]):
+                logger.warning("%s line %d ends before its transcript, which is taken as no speech.", source, line)
+            cells += [""] * (len(names) - len(cells))
+        values = dict(zip(names, cells, strict=False))
+        yield Row(source, line, {name: cell for name, cell in values.items() if cell or name[0] != "#"}, roles)
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    return {"audio_filepath", "text"} <= find_roles(tuple(cells)).keys()
+
+
+def _named(header: Sequence[str]) -> list[str]:
+    """Distinct names. A column with none, or a repeated one, goes by its number: "#3"."""
+    names: dict[str, None] = {}
+    for number, cell in enumerate(header, 1):
+        name = cell.lstrip("# ")
+        names[name if name and name not in names else f"#{number}"] = None
+    return list(names)
+
+
+def _find_layout(lines: list[str], source: str) -> _Layout:
+    filled = (number for number, line in enumerate(lines, 1) if line.strip(_DELIMITERS + " "))
+    head = lines[: max(itertools.islice(filled, _SAMPLED_LINES), default=0)]
+    if not head:
+        raise DataError(f"{source} is empty.")
+    samples = {}
+    for delimiter in _DELIMITERS:
+        rows = [(line, cells) for line, cells in split_cells(head, delimiter) if len(cells) > 1]
+        for line, cells in rows:
+            if len(cells) > MAX_COLUMNS or any(map(is_audio_name, cells)):
+                break
+            if _is_header(cells):
+                return _from_header(cells, delimiter, line, source)
+        samples[delimiter] = [row for row in rows if len(row[1]) <= MAX_COLUMNS]
+    delimiter = max(samples, key=lambda each: sum(any(map(is_audio_name, cells)) for _, cells in samples[each]))
+    data = [(line, cells) for line, cells in samples[delimiter] if any(map(is_audio_name, cells))]
+    if data:
+        above = [cells for line, cells in samples[delimiter] if line < data[0][0]]
+        header = above[-1] if above and sum(map(bool, above[-1])) > 1 else []
+        return _from_content(header, [cells for _, cells in data], delimiter, head, data[0][0], source)
+    if rows := samples["|"]:
+        return _lj_speech(rows, head, source)
+    raise DataError(
+        f"{source} is not a manifest or a table of audio files and transcripts, with at most {MAX_COLUMNS} columns."
+        f" It starts with {reprlib.repr(next(filter(str.strip, head)))}. {_ADD_HEADER}"
+    )
+
+
+def _from_header(header: list[str], delimiter: str, line: int, source: str) -> _Layout:
+    names = _named(header)
+    roles = find_roles(tuple(names))
+    for name in roles.values():
+        if header.count(name) > 1:
+            raise DataError(f"{source} line {line} has two columns named '{name}'. Rename one.")
+    return _Layout(delimiter, line + 1, names, roles)
+
+
+def _warn_of_skipped(head: list[str], first_line: int, source: str) -> None:
+    """With no header that we know, a line above the data may be a row that we failed to recognize."""
+    for number, line in enumerate(head[: first_line - 1], 1):
+        if line.strip(_DELIMITERS + " "):
+            logger.warning("%s line %d is taken as a title or header: %s", source, number, reprlib.repr(line))
+
+
+def _from_content(
+    header: list[str], rows: list[list[str]], delimiter: str, head: list[str], first_line: int, source: str
+) -> _Layout:
+    """Tells the columns from their cells, where the header is missing or has names that we do not know."""
+    # The shortest row that reaches every column: a longer one has an unquoted delimiter, and is refused by line.
+    width = len(header) or min(map(len, rows))
+    names = _named(header or [""] * width)
+    roles = dict(find_roles(tuple(names)))
+    columns = {name: [row[at] for row in rows if at < len(row)] for at, name in enumerate(names)}
+    free = {name: cells for name, cells in columns.items() if name not in roles.values() and any(cells)}
+    guesses = {}
+
+    def claim(role: str, candidates: list[str], *, needed: bool = False) -> None:
+        if role in roles or not (candidates or needed):
+            return
+        if len(candidates) != 1:
+            among = ", ".join(candidates or names)
+            raise DataError(f"{source}: cannot tell which column is '{role}' among {among[:300]}. {_ADD_HEADER}")
+        roles[role] = guesses[role] = candidates[0]
+        del free[candidates[0]]
+
+    def matching(pattern: str) -> list[str]:
+        return [name for name, cells in free.items() if all(re.fullmatch(pattern, cell) for cell in cells if cell)]
+
+    claim("audio_filepath", [name for name, cells in free.items() if any(map(is_audio_name, cells))], needed=True)
+    stems = [os.path.splitext(re.split(r"[/\\]", cell)[-1])[0] for cell in columns[roles["audio_filepath"]]]
+    if len(free) > 1:
+        claim("id", [name for name, cells in free.items() if cells == stems][:1])
+    numbers = matching(r"\d+(?:[.,]\d+)?")
+    decimals = [name for name in numbers if name not in matching(r"\d+")]
+    if not header:
+        claim("duration", decimals)
+    # Of several columns, only one with spaces is clearly the transcript. Large whole numbers are files' sizes.
+    others = [name for name in free if name not in decimals]
+    sentences = [name for name in others if any(" " in cell for cell in free[name])]
+    if len(others) > 1:
+        others = [name for name in others if name not in matching(r"[1-9]\d{3,}")]
+    lacks_text = bool(header) and "audio_filepath" not in guesses  # it uses our names, and none is for text
+    claim("text", sentences or ([] if lacks_text else others), needed=True)
+    _warn_of_skipped(head, first_line, source)
+    if width > 2:
+        told = ", ".join(f"{role} is column {name}" for role, name in guesses.items())
+        logger.warning("%s: judging by the cells, %s. A header with these names would make it certain.", source, told)
+    return _Layout(delimiter, first_line, names, roles)
+
+
+def _lj_speech(rows: list[tuple[int, list[str]]], head: list[str], source: str) -> _Layout:
+    """`name|text` or `name|text|text as spoken`, where the audio is wavs/name.wav."""
+    if len(rows) > 1 and "text" in find_roles(tuple(rows[0][1])):
+        rows = rows[1:]
+    first_line, cells = rows[0]
+    names = ["name", "text"] if len(cells) == 2 else ["name", "written_text", "text"]
+    written, spoken = (sum(len(cells[at]) for _, cells in rows) for at in (1, -1))
+    if len(cells) > 3 or 2 * spoken < written:
+        raise DataError(f"{source}: cannot tell which column is the transcript. {_ADD_HEADER}")
+    _warn_of_skipped(head, first_line, source)
+    return _Layout("|", first_line, names, {"audio_filepath": "name", "text": "text"})
