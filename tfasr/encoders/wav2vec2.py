@@ -1,0 +1,236 @@
+"""wav2vec 2.0 (Baevski et al., 2020) in its base and large layouts. Unlike the original, it ignores padding."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras.layers import Conv1D, Dense, LayerNormalization
+
+from tfasr.config.wav2vec2 import Wav2Vec2Settings
+from tfasr.encoders.base import Encoder
+from tfasr.layers import Dropout, frame_mask, next_seed, zero_padding
+
+# From zero biases, digital silence would reach every norm as zeros, and each would multiply its gradient by 300.
+_BIAS = "glorot_uniform"
+
+
+class Wav2Vec2Encoder(Encoder):
+    """Strided convolutions over the waveform, then a Transformer whose positions come from a convolution."""
+
+    def __init__(self, settings: Wav2Vec2Settings, sample_rate: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.settings = settings
+        self.width = settings.width
+        self.hop, self.window = 1, 1  # samples from one frame to the next, and under one frame
+        for kernel, stride in zip(settings.extractor_kernels, settings.extractor_strides, strict=True):
+            self.window += (kernel - 1) * self.hop
+            self.hop *= stride
+        self.frame_seconds = self.hop / sample_rate
+
+        self.extractor = FeatureExtractor(settings)
+        self.projection_norm = LayerNormalization(epsilon=settings.norm_epsilon)
+        self.projection = Dense(settings.width, bias_initializer=_BIAS)
+        self.time_mask = TimeMask(settings.time_mask_share, settings.time_mask_frames)
+        self.position = PositionConvolution(settings.position_kernel, settings.position_groups)
+        self.norm = LayerNormalization(epsilon=settings.norm_epsilon)
+        self.dropout = Dropout(settings.dropout)
+        self.blocks = [TransformerBlock(settings) for _ in range(settings.blocks)]
+
+    def build(self, _: Any = None) -> None:
+        settings = self.settings
+        features, frames = (None, None, settings.extractor_channels[-1]), (None, None, settings.width)
+        self.extractor.build((None, None))
+        self.projection_norm.build(features)
+        self.projection.build(features)
+        for layer in (self.time_mask, self.position, self.norm, *self.blocks):
+            layer.build(frames)
+
+        frozen = [self.extractor] if settings.freeze_extractor or settings.frozen_blocks else []
+        if settings.frozen_blocks:
+            # One trainable weight below a frozen block would bring back the whole backward pass through it.
+            frozen += [self.projection_norm, self.projection, self.time_mask, self.position]
+            frozen += [*([] if settings.pre_norm else [self.norm]), *self.blocks[: settings.frozen_blocks]]
+        for layer in frozen:
+            layer.trainable = False
+
+    def output_length(self, audio_length: Any) -> Any:
+        return _frame_count(audio_length, self.window, self.hop)
+
+    def call(self, audio: tf.Tensor, audio_length: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+        audio = tf.pad(audio, [[0, 0], [0, tf.maximum(self.window - tf.shape(audio)[1], 0)]])
+        length = self.output_length(audio_length)
+        x = self.projection(self.projection_norm(self.extractor(audio, audio_length)))
+        x = zero_padding(self.time_mask(x, training=training), length)
+        x += self.position(x)
+        x = self.dropout(x if self.settings.pre_norm else self.norm(x), training=training)
+        for block in self.blocks:
+            x = block(x, length, training=training)
+        return self.norm(x) if self.settings.pre_norm else x, length
+
+
+class FeatureExtractor(keras.layers.Layer):
+    """Audio [B,N] to [B,T,channels]. The base layout normalizes once over time, the large one every frame."""
+
+    def __init__(self, settings: Wav2Vec2Settings) -> None:
+        super().__init__(autocast=False)
+        self.settings = settings
+        shapes = zip(settings.extractor_channels, settings.extractor_kernels, settings.extractor_strides, strict=True)
+        self.convolutions = [
+            Conv1D(*shape, use_bias=settings.extractor_bias, bias_initializer=_BIAS) for shape in shapes
+        ]
+        # The original's epsilon here is fixed, whatever its config says.
+        grouped = settings.extractor_norm == "group"
+        self.norms = [TimeNorm(1e-5)] if grouped else [LayerNormalization(epsilon=1e-5) for _ in self.convolutions]
+
+    def build(self, _: Any) -> None:
+        channels = self.settings.extractor_channels
+        for convolution, incoming in zip(self.convolutions, (1, *channels), strict=False):
+            convolution.build((None, None, incoming))
+        for norm, outgoing in zip(self.norms, channels, strict=False):
+            norm.build((None, None, outgoing))
+
+    def call(self, audio: tf.Tensor, audio_length: tf.Tensor) -> tf.Tensor:
+        x = zero_padding(tf.expand_dims(audio, 2), audio_length)
+        if self.settings.normalize_audio:
+            centred, variance = _centre(x, audio_length)
+            x = centred * tf.math.rsqrt(variance + 1e-7)
+        for index, convolution in enumerate(self.convolutions):
+            x = convolution(x)
+            if self.settings.extractor_norm == "layer":
+                x = self.norms[index](x)
+            elif index == 0:
+                x = self.norms[0](x, _frame_count(audio_length, convolution.kernel_size[0], convolution.strides[0]))
+            x = _gelu(x)
+        return x
+
+
+class TimeNorm(keras.layers.Layer):
+    """Group normalization with one channel a group, over each row's real frames only."""
+
+    def __init__(self, epsilon: float) -> None:
+        super().__init__(dtype="float32")
+        self.epsilon = epsilon
+
+    def build(self, x_shape: tuple[Any, ...]) -> None:
+        self.gamma = self.add_weight(shape=x_shape[-1:], initializer="ones", name="gamma")
+        self.beta = self.add_weight(shape=x_shape[-1:], initializer=_BIAS, name="beta")
+
+    def call(self, x: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+        centred, variance = _centre(x, length)
+        varies = tf.cast(variance > 0, tf.float32)  # leaves the result alone, and spares silence a huge gradient
+        return centred * (self.gamma * varies * tf.math.rsqrt(variance + self.epsilon)) + self.beta
+
+
+class TimeMask(keras.layers.Layer):
+    """In training, replaces random spans of frames by one learned vector."""
+
+    def __init__(self, share: float, frames: int) -> None:
+        super().__init__()
+        self.share, self.frames = share, frames
+        self.seeds = keras.random.SeedGenerator()
+
+    def build(self, x_shape: tuple[Any, ...]) -> None:
+        self.vector = self.add_weight(shape=x_shape[-1:], initializer="zeros", name="vector")
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not training:
+            return x
+        draws = tf.random.stateless_uniform(tf.shape(x)[:2], next_seed(self.seeds))
+        started = tf.cumsum(tf.cast(draws < self.share / self.frames, tf.int32), axis=1)
+        ended = tf.pad(started, [[0, 0], [self.frames, 0]])[:, : -self.frames]
+        return tf.where(tf.expand_dims(started > ended, 2), tf.cast(self.vector, x.dtype), x)
+
+
+class PositionConvolution(keras.layers.Layer):
+    """A long grouped convolution and GELU, as one matrix product: TensorFlow's own op is far slower on a CPU.
+
+    Framing all K taps would copy the input K times. So it frames P of them, multiplies by all K / P runs of P taps at
+    once, and adds the shifted results, which takes P + K / P copies.
+    """
+
+    def __init__(self, taps: int, groups: int) -> None:
+        super().__init__()
+        self.taps, self.groups = taps, groups
+        self.run = max(size for size in range(1, math.isqrt(taps) + 1) if taps % size == 0)
+
+    def build(self, x_shape: tuple[Any, ...]) -> None:
+        width = x_shape[-1]
+        initializer = keras.initializers.RandomNormal(stddev=2 / math.sqrt(self.taps * width))
+        self.kernel = self.add_weight((self.taps, width // self.groups, width), initializer, name="kernel")
+        self.bias = self.add_weight((width,), _BIAS, name="bias")
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        batch, frames, width = tf.shape(x)[0], tf.shape(x)[1], x.shape[-1]
+        groups, run, runs, channels = self.groups, self.run, self.taps // self.run, width // self.groups
+        kernel = tf.reshape(self.kernel, [runs, run * channels, groups, channels])
+        kernel = tf.reshape(tf.transpose(kernel, [2, 1, 0, 3]), [groups, run * channels, runs * channels])
+
+        x = tf.pad(x, [[0, 0], [self.taps // 2, (self.taps - 1) // 2], [0, 0]])
+        x = tf.transpose(tf.reshape(x, [batch, -1, groups, channels]), [2, 0, 1, 3])
+        span = frames + self.taps - run
+        framed = tf.concat([x[:, :, tap : tap + span] for tap in range(run)], axis=3)
+        products = tf.matmul(tf.reshape(framed, [groups, -1, run * channels]), kernel)
+        parts = tf.split(tf.reshape(products, [groups, batch, span, runs * channels]), runs, axis=3)
+        x = sum(part[:, :, index * run : index * run + frames] for index, part in enumerate(parts))
+        return _gelu(tf.reshape(tf.transpose(x, [1, 2, 0, 3]), [batch, frames, width]) + self.bias)
+
+
+class TransformerBlock(keras.layers.Layer):
+    def __init__(self, settings: Wav2Vec2Settings) -> None:
+        super().__init__()
+        self.heads, self.pre_norm = settings.attention_heads, settings.pre_norm
+        self.query, self.key, self.value, self.merge = (Dense(settings.width) for _ in range(4))
+        self.attention_norm = LayerNormalization(epsilon=settings.norm_epsilon)
+        self.expand = Dense(settings.feed_forward_width)
+        self.contract = Dense(settings.width)
+        self.feed_forward_norm = LayerNormalization(epsilon=settings.norm_epsilon)
+        self.dropout = Dropout(settings.dropout)
+
+    def build(self, x_shape: tuple[Any, ...]) -> None:
+        for layer in (self.query, self.key, self.value, self.merge, self.attention_norm):
+            layer.build(x_shape)
+        self.expand.build(x_shape)
+        self.contract.build((None, None, self.expand.units))
+        self.feed_forward_norm.build(x_shape)
+
+    def call(self, x: tf.Tensor, length: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if self.pre_norm:
+            x += self.dropout(self._attend(self.attention_norm(x), length), training=training)
+            return x + self.dropout(self._feed_forward(self.feed_forward_norm(x)), training=training)
+        x = self.attention_norm(x + self.dropout(self._attend(x, length), training=training))
+        return self.feed_forward_norm(x + self.dropout(self._feed_forward(x), training=training))
+
+    def _attend(self, x: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+        batch, frames, width = tf.shape(x)[0], tf.shape(x)[1], x.shape[-1]
+        size = width // self.heads
+        query, key, value = (
+            tf.transpose(tf.reshape(layer(x), [batch, frames, self.heads, size]), [0, 2, 1, 3])
+            for layer in (self.query, self.key, self.value)
+        )
+        scores = tf.cast(tf.matmul(query * size**-0.5, key, transpose_b=True), tf.float32)
+        bias = tf.reshape((tf.cast(frame_mask(length, frames), tf.float32) - 1) * 1e9, [batch, 1, 1, frames])
+        attended = tf.matmul(tf.cast(tf.nn.softmax(scores + bias), value.dtype), value)
+        return self.merge(tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [batch, frames, width]))
+
+    def _feed_forward(self, x: tf.Tensor) -> tf.Tensor:
+        return self.contract(_gelu(self.expand(x)))
+
+
+def _gelu(x: tf.Tensor) -> tf.Tensor:
+    # Spelled out because the built-in one does not convert to ONNX.
+    return x * 0.5 * (tf.math.erf(x * math.sqrt(0.5)) + 1.0)
+
+
+def _frame_count(samples: Any, window: int, hop: int) -> Any:
+    maximum = tf.maximum if tf.is_tensor(samples) else np.maximum
+    return maximum(samples - window + hop, 0) // hop
+
+
+def _centre(x: tf.Tensor, length: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """[B,T,C] less its mean over the real frames, zero on the padding, and its variance [B,1,C] over them."""
+    real = tf.expand_dims(tf.cast(frame_mask(length, tf.shape(x)[1]), tf.float32), 2)
+    count = tf.maximum(tf.reduce_sum(real, 1, keepdims=True), 1.0)
+    centred = (x - tf.reduce_sum(x * real, 1, keepdims=True) / count) * real
+    return centred, tf.reduce_sum(tf.square(centred), 1, keepdims=True) / count
