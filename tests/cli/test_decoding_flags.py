@@ -1,0 +1,30 @@
+import pytest
+
+from tfasr.cli.decoding_flags import decoding_overrides
+from tfasr.errors import ConfigError, StorageError
+
+
+def test_only_given_flags_override():
+    assert decoding_overrides(beam_size=0, lm=None, lm_weight=None, phrases=None) == {"beam_size": 0}
+
+
+def test_lm_may_be_given_twice():
+    assert decoding_overrides(lm=["a", "b"], lm_weight=[0.1]) == {"lm": "a", "second_lm": "b", "lm_weight": 0.1}
+    with pytest.raises(ConfigError, match="twice at most"):
+        decoding_overrides(lm=["a", "b", "c"])
+
+
+def test_phrases_come_from_a_list_or_a_file(tmp_path):
+    assert decoding_overrides(phrases="Keras, New York,")["phrases"] == ("Keras", "New York")
+    (tmp_path / "names").write_bytes("Smith, John\r\n\r\nZoë\r\n".encode("utf-8-sig"))
+    assert decoding_overrides(phrases=str(tmp_path / "names"))["phrases"] == ("Smith, John", "Zoë")
+
+
+@pytest.mark.parametrize("phrase", ["AC/DC", "Node.js", "very " * 100 + "long"])
+def test_a_phrase_is_not_mistaken_for_a_file(phrase):
+    assert decoding_overrides(phrases=phrase)["phrases"] == (phrase,)
+
+
+def test_a_missing_file_is_not_mistaken_for_a_phrase(tmp_path):
+    with pytest.raises(StorageError, match=r"names\.txt"):
+        decoding_overrides(phrases=str(tmp_path / "names.txt"))

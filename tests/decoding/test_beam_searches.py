@@ -1,0 +1,178 @@
+"""Both searches against the enumeration of every alignment."""
+
+import itertools
+import math
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from tfasr.config.decoding import DecodingSettings
+from tfasr.decoding import ctc_beam_search, transducer_beam_search
+from tfasr.errors import ModelError
+from tfasr.language_models import make_scorer, train_ngram
+from tfasr.language_models.perplexity import score_tokens
+from tfasr.tokenizers import CharacterTokenizer
+
+WIDE = DecodingSettings(beam_size=10_000, beam_margin=100, max_symbols_per_frame=2)
+NARROW = DecodingSettings(beam_size=8)
+TOKENIZER = CharacterTokenizer(["", "a", " ", "b"], unknown_id=-1)
+
+
+def log_softmax(logits):
+    return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+
+
+def peaked(tokens, vocab_size=4, height=8.0):
+    return log_softmax(height * np.eye(vocab_size)[list(tokens)])
+
+
+class Steps:
+    """A transducer whose state is the tokens so far, and whose logits are `logits(frame, tokens)`."""
+
+    def __init__(self, frames, logits):
+        self.frames, self.logits = frames, logits
+
+    def start(self):
+        return ()
+
+    def advance(self, states, tokens):
+        return [(*state, token) for state, token in zip(states, tokens, strict=True)]
+
+    def log_probs(self, frame, states):
+        return log_softmax(np.array([self.logits(frame, state) for state in states]))
+
+
+def random_steps(seed, frames, vocab_size=4):
+    return Steps(frames, lambda frame, state: 2 * np.random.default_rng([seed, frame, *state]).normal(size=vocab_size))
+
+
+def every_ctc_sequence(log_probs):
+    totals = defaultdict(float)
+    for path in itertools.product(range(log_probs.shape[1]), repeat=len(log_probs)):
+        tokens = tuple(token for token, _ in itertools.groupby(path) if token)
+        totals[tokens] += math.exp(log_probs[range(len(path)), path].sum())
+    return totals
+
+
+def every_transducer_sequence(steps, cap, temperature):
+    totals = defaultdict(float)
+
+    def walk(frame, emitted, tokens, probability):
+        if frame == steps.frames:
+            totals[tokens] += probability
+        elif emitted == cap:
+            walk(frame + 1, 0, tokens, probability)
+        else:
+            blank, *others = np.exp(log_softmax(steps.logits(frame, tokens) / temperature))
+            walk(frame + 1, 0, tokens, probability * blank)
+            for token, each in enumerate(others, 1):
+                walk(frame, emitted + 1, (*tokens, token), probability * each)
+
+    walk(0, 0, (), 1.0)
+    return totals
+
+
+@pytest.fixture(scope="module", params=["none", "words", "tokens", "all"])
+def scorer(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lm")
+    texts = ["a b", "ab a", "b ab ab", "ba"]
+    train_ngram(texts, folder / "words", order=2)
+    train_ngram(texts, folder / "tokens", order=3, tokenizer=TOKENIZER)
+    choices = {
+        "none": {},
+        "words": {"lm": folder / "words"},
+        "tokens": {"lm": folder / "tokens"},
+        "all": {"lm": folder / "words", "second_lm": folder / "tokens", "word_bonus": 1.5, "phrases": ["a b", "bb"]},
+    }
+    return make_scorer(DecodingSettings.parse(choices[request.param]), TOKENIZER)
+
+
+def assert_exhaustive(found, probabilities, scorer):
+    expected = {
+        tokens: math.log(probability) + (score_tokens(scorer, tokens) if scorer else 0)
+        for tokens, probability in probabilities.items()
+    }
+    assert len(found) == len(expected)
+    assert {each.tokens: each.score for each in found} == pytest.approx(expected)
+    assert [each.score for each in found] == pytest.approx(sorted(expected.values(), reverse=True))
+
+
+@pytest.mark.parametrize(("seed", "temperature"), [(0, 1.0), (1, 1.0), (2, 2.0)])
+def test_a_wide_ctc_beam_is_exhaustive(scorer, seed, temperature):
+    logits = 2 * np.random.default_rng(seed).normal(size=(5, 4))
+    found = ctc_beam_search(log_softmax(logits), WIDE.replace(temperature=temperature), scorer)
+    assert_exhaustive(found, every_ctc_sequence(log_softmax(logits / temperature)), scorer)
+
+
+@pytest.mark.parametrize(("seed", "temperature"), [(0, 1.0), (1, 2.0)])
+def test_a_wide_transducer_beam_is_exhaustive(scorer, seed, temperature):
+    steps = random_steps(seed, frames=3)
+    found = transducer_beam_search(steps, WIDE.replace(temperature=temperature), scorer)
+    assert_exhaustive(found, every_transducer_sequence(steps, 2, temperature), scorer)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_narrow_beam_never_overstates_a_sequence(seed):
+    log_probs = log_softmax(6 * np.random.default_rng(seed).normal(size=(6, 3)))
+    steps = random_steps(seed, frames=3, vocab_size=3)
+    settings = DecodingSettings(beam_size=4, max_symbols_per_frame=2)
+    for found, exact in [
+        (ctc_beam_search(log_probs, settings), every_ctc_sequence(log_probs)),
+        (transducer_beam_search(steps, settings), every_transducer_sequence(steps, 2, 1.0)),
+    ]:
+        assert 1 <= len({each.tokens for each in found}) == len(found) <= 4
+        assert all(each.score <= math.log(exact[each.tokens]) + 1e-9 for each in found)
+        assert exact[found[0].tokens] > max(exact.values()) / 2
+
+
+def test_ctc_keeps_doubled_tokens_and_the_last_id_with_their_times():
+    log_probs = peaked([0, 1, 1, 0, 1, 3])
+    best = ctc_beam_search(log_probs, NARROW.replace(temperature=1.5))[0]
+    assert (best.tokens, best.frames, best.end_frames) == ((1, 1, 3), (1, 4, 5), (3, 5, 6))
+    assert best.scores == pytest.approx([log_probs.max()] * 3)
+
+
+def test_ctc_adds_up_the_alignments_that_greedy_decoding_misses():
+    first, second = ctc_beam_search(np.log([[0.6, 0.4], [0.6, 0.4]]), NARROW)
+    assert (first.tokens, second.tokens) == ((1,), ())
+    assert np.exp([first.score, second.score]) == pytest.approx([0.64, 0.36])
+
+
+def test_ctc_keeps_its_scale_over_long_silences_and_thousands_of_tokens():
+    log_probs = peaked([1, 0, 0, 0, 3, 3] * 1000, height=12.0)
+    best = ctc_beam_search(log_probs, NARROW)[0]
+    assert best.tokens == (1, 3) * 1000
+    assert best.frames[-2:] == (5994, 5998)
+    assert best.score == pytest.approx(log_probs.max(axis=1).sum(), abs=0.02)
+
+
+def test_the_transducer_times_its_tokens():
+    spoken = {(1, ()): 3, (1, (3,)): 1, (3, (3, 1)): 1}
+    best = transducer_beam_search(Steps(5, lambda *node: peaked([spoken.get(node, 0)])[0]), NARROW)[0]
+    assert (best.tokens, best.frames, best.end_frames) == ((3, 1, 1), (1, 1, 3), (2, 2, 4))
+    assert best.scores == pytest.approx([peaked([0]).max()] * 3)
+
+
+def test_searches_end_when_the_blank_is_impossible():
+    logits = np.array([-1e4, 5.0, 0.0, 0.0])
+    assert transducer_beam_search(Steps(4, lambda *_: logits), NARROW)[0].tokens == (1,) * 20
+    assert ctc_beam_search(log_softmax(np.tile(logits, (4, 1))), NARROW)[0].tokens == (1,)
+
+
+def test_no_frames_give_no_tokens():
+    assert [each.tokens for each in ctc_beam_search(np.zeros((0, 4)), NARROW)] == [()]
+    assert [each.tokens for each in transducer_beam_search(random_steps(0, frames=0), NARROW)] == [()]
+
+
+@pytest.mark.parametrize("bonus", [-1e6, 1e6])
+def test_an_absurd_bonus_still_gives_a_finite_result(bonus):
+    scorer = make_scorer(DecodingSettings(word_bonus=bonus), TOKENIZER)
+    best = ctc_beam_search(peaked([1, 2, 3] * 5, height=1e4), NARROW, scorer)[0]
+    assert best.tokens == (1, 2, 3) * 5
+    assert math.isfinite(best.score)
+
+
+def test_nan_is_an_error_and_not_an_empty_text():
+    with pytest.raises(ModelError, match="not finite"):
+        ctc_beam_search(np.full((2, 4), np.nan), NARROW)

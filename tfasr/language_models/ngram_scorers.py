@@ -1,0 +1,176 @@
+"""Scores token sequences with an n-gram over tokens or over words."""
+
+import bisect
+import logging
+import unicodedata
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfasr.language_models.arpa import END, START, UNKNOWN, UNKNOWN_ID, Context, NgramModel
+
+if TYPE_CHECKING:
+    from tfasr.tokenizers import Tokenizer
+
+logger = logging.getLogger(__name__)
+
+SPELLING_COST = 2.5  # of each character of an unknown word: roughly the entropy of a letter, in natural-log units
+_CACHE_SIZE = 1 << 16
+_BOUNDARY = "▁".encode()
+_BOUNDARY_NAMES = (_BOUNDARY, b"<space>", b"|")
+_IMPOSSIBLE = -225.0  # log10 values of -99 and below stand for "never"
+
+# The words so far, the letters of the word in progress, and the score paid in advance for that word.
+_WordState = tuple[Context, bytes, float]
+
+
+def token_names(tokenizer: "Tokenizer") -> list[bytes]:
+    """Each token as an ARPA word, spelled as SentencePiece does: "▁" for a space, and "<0xE4>" for a lone byte."""
+    return [
+        UNKNOWN
+        if not piece or token == tokenizer.unknown_id
+        else b"<0x%02X>" % piece[0]
+        if len(piece) == 1 and not 0x20 <= piece[0] < 0x7F
+        else piece.replace(b" ", _BOUNDARY)
+        for token, piece in enumerate(tokenizer.piece_bytes)
+    ]
+
+
+def is_over_tokens(model: NgramModel) -> bool:
+    """Whether the model's entries are tokens: they mark word boundaries, or they are a whole alphabet of characters."""
+    entries = [word for word in model.ids if not word.startswith(b"<")]
+    if any(word.startswith(_BOUNDARY) for word in entries):
+        return True
+    has_boundary = any(name in model.ids for name in _BOUNDARY_NAMES)
+    return all(len(word.decode()) == 1 for word in entries) and (has_boundary or len(entries) > 100)
+
+
+class _NgramScorer:
+    def __init__(self, model: NgramModel) -> None:
+        self._model = model
+        self._score = lru_cache(_CACHE_SIZE)(self._open_score)
+        self._words = [word for word, index in model.ids.items() if index != UNKNOWN_ID and word not in (START, END)]
+        self._unigrams = np.array([model.score((), model.ids[word])[1] for word in self._words])
+        self._rarest = float(self._unigrams[self._unigrams > _IMPOSSIBLE].min(initial=0.0))
+
+    def _open_score(self, context: Context, word: int) -> tuple[Context, float]:
+        """The model's score, but a model that forbids unknown words treats them as its rarest word."""
+        context, score = self._model.score(context, word)
+        return context, self._rarest if word == UNKNOWN_ID and score < _IMPOSSIBLE else score
+
+    def _commonest(self) -> list[bytes]:
+        return [self._words[row] for row in np.argsort(-self._unigrams, kind="stable")[:200]]
+
+
+class TokenNgramScorer(_NgramScorer):
+    def __init__(self, model: NgramModel, tokenizer: "Tokenizer", *, source: str) -> None:
+        super().__init__(model)
+        boundary = next((name for name in _BOUNDARY_NAMES if name in model.ids), _BOUNDARY)
+        names = [boundary if name == _BOUNDARY else name for name in token_names(tokenizer)]
+        self._ids = [model.ids.get(name, UNKNOWN_ID) for name in names]
+        commonest, known = self._commonest(), set(names)
+        foreign = [word.decode() for word in commonest if word not in known]
+        if len(foreign) > len(commonest) / 4:
+            logger.warning(
+                "%s is an n-gram over tokens, but the model's tokenizer lacks many of them (%s). "
+                "Train it with this model's tokenizer.",
+                source,
+                ", ".join(foreign[:5]),
+            )
+
+    def start(self) -> Context:
+        return self._model.start
+
+    def step(self, state: Context, token: int) -> tuple[Context, float]:
+        return self._score(state, self._ids[token])
+
+    def finish(self, state: Context) -> float:
+        return self._score(state, self._model.ids[END])[1]
+
+
+class WordNgramScorer(_NgramScorer):
+    """Scores each word as it ends. An unknown word costs <unk> and its spelling, unless it is in `extra_words`.
+
+    A word in progress is charged in advance for the likeliest word that it can become. Otherwise paths that run
+    their words together, and so put off paying, would fill the beam.
+    """
+
+    def __init__(
+        self, model: NgramModel, tokenizer: "Tokenizer", *, source: str, extra_words: Iterable[str] = ()
+    ) -> None:
+        super().__init__(model)
+        self._pieces = [piece.split(b" ") for piece in tokenizer.piece_bytes]
+        self._fold = _case_folding(self._words)
+        self._warn_of_mismatch(tokenizer, source)
+        self._unknown = self._score((), UNKNOWN_ID)[1]
+        entries = {self._key(word.encode()): (UNKNOWN_ID, self._unknown) for word in extra_words}
+        for word, unigram in zip(self._words, self._unigrams.tolist(), strict=True):
+            entries[unicodedata.normalize("NFC", word.decode())] = (model.ids[word], unigram)
+        self._ids = {word: index for word, (index, _) in entries.items()}
+        self._sorted = sorted(entries)
+        self._sorted_unigrams = np.array([entries[word][1] for word in self._sorted])
+        self._outlook = lru_cache(_CACHE_SIZE)(self._best_completion)
+
+    def start(self) -> _WordState:
+        return self._model.start, b"", 0.0
+
+    def step(self, state: _WordState, token: int) -> tuple[_WordState, float]:
+        context, letters, paid = state
+        parts = self._pieces[token]
+        letters += parts[0]
+        gain = -paid
+        for part in parts[1:]:
+            context, score = self._end_word(context, letters)
+            gain += score
+            letters = part
+        advance = self._outlook(letters) if letters else 0.0
+        return (context, letters, advance), gain + advance
+
+    def finish(self, state: _WordState) -> float:
+        context, letters, paid = state
+        context, score = self._end_word(context, letters)
+        return score - paid + self._score(context, self._model.ids[END])[1]
+
+    def _end_word(self, context: Context, letters: bytes) -> tuple[Context, float]:
+        if not letters:
+            return context, 0.0
+        word = self._key(letters)
+        index = self._ids.get(word)
+        if index is not None:
+            return self._score(context, index)
+        context, score = self._score(context, UNKNOWN_ID)
+        return context, score - SPELLING_COST * len(word)
+
+    def _best_completion(self, letters: bytes) -> float:
+        beginning = self._key(letters)
+        first = bisect.bisect_left(self._sorted, beginning)
+        last = bisect.bisect_left(self._sorted, beginning + "\U0010ffff", first)
+        as_unknown = self._unknown - SPELLING_COST * len(beginning)
+        return float(self._sorted_unigrams[first:last].max(initial=as_unknown)) if first < last else as_unknown
+
+    def _key(self, letters: bytes) -> str:
+        return self._fold(letters.decode(errors="ignore"))  # byte tokens can stop in the middle of a character
+
+    def _warn_of_mismatch(self, tokenizer: "Tokenizer", source: str) -> None:
+        words = [unicodedata.normalize("NFC", word.decode()) for word in self._commonest()]
+        alphabet = b"".join(tokenizer.piece_bytes).decode(errors="ignore")
+        if all(tokenizer.decode(tokenizer.encode(word)) == word for word in words):
+            return
+        folded = set(self._fold(alphabet))
+        if (foreign := [word for word in words if not set(word) <= folded]) and len(foreign) > len(words) / 2:
+            logger.warning(
+                "The model cannot spell most words of %s (%s), so that language model will do little but harm. "
+                "Train one on text written like the model's transcripts.",
+                source,
+                ", ".join(foreign[:5]),
+            )
+        elif sum(not set(word) <= set(alphabet) for word in words) > len(words) / 2:
+            logger.warning("The words of %s are not in the model's case, so they are matched in any case.", source)
+
+
+def _case_folding(words: list[bytes]) -> Callable[[str], str]:
+    """Turns text into the case of a vocabulary that has only one. Marks such as <sil> and [NOISE] do not count."""
+    joined = b"".join(word for word in words if word[:1] not in b"<[!+").decode()
+    return str.lower if joined.islower() else str.upper if joined.isupper() else str
