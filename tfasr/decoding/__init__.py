@@ -9,4 +9,5 @@ from tfasr.decoding.result import Emissions as Emissions
 from tfasr.decoding.result import Hypothesis as Hypothesis
 from tfasr.decoding.scorer import Scorer as Scorer
 from tfasr.decoding.transducer_beam import transducer_beam_search as transducer_beam_search
+from tfasr.decoding.transducer_greedy import transducer_greedy as transducer_greedy
 from tfasr.decoding.transducer_steps import TransducerSteps as TransducerSteps

@@ -2,5 +2,6 @@
 
 from tfasr.heads.base import Head
 from tfasr.heads.ctc import CtcHead
+from tfasr.heads.transducer import TransducerHead
 
-__all__ = ["CtcHead", "Head"]
+__all__ = ["CtcHead", "Head", "TransducerHead"]

@@ -1,0 +1,181 @@
+import itertools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfasr.config.decoding import DecodingSettings
+from tfasr.config.heads import TransducerSettings
+from tfasr.heads import TransducerHead
+
+WIDTH, VOCAB = 6, 5
+CAP_OF_2 = DecodingSettings(max_symbols_per_frame=2)
+SIGNATURE = [tf.TensorSpec([None, None, WIDTH]), tf.TensorSpec([None], tf.int32)]
+ENCODED = np.random.default_rng(0).standard_normal((4, 23, WIDTH), np.float32)
+LENGTH = np.int32([23, 0, 3, 14])
+BATCH = (ENCODED[:2, :4], np.int32([4, 3]), np.int32([[1, 3, 3], [2, 4, -7]]), np.int32([3, 2]))
+
+
+def make_head(dtype="float32", **settings):
+    keras.utils.set_random_seed(3)
+    settings = TransducerSettings(**{"prediction_width": 8, "joint_width": 7, "dropout": 0, **settings})
+    head = TransducerHead(settings, VOCAB, dtype=dtype)
+    head.build((None, None, WIDTH))
+    head.joint.bias.assign([0.8, 0, 0, 0, 0])  # some frames blank, some not
+    return head
+
+
+@pytest.fixture(scope="module", params=["lstm", "stateless"])
+def head(request):
+    return make_head(prediction=request.param)
+
+
+@pytest.fixture(scope="module")
+def greedy(head):
+    return tf.function(lambda encoded, length: head.greedy(encoded, length, CAP_OF_2), input_signature=SIGNATURE)
+
+
+def loss_and_gradients(head, *batch, **options):
+    with tf.GradientTape() as tape:
+        loss = head.make_loss()({}, head(*map(tf.convert_to_tensor, batch), **options))
+    return [loss, *map(tf.convert_to_tensor, tape.gradient(loss, head.trainable_weights))]
+
+
+def plain_greedy(steps, cap):
+    state, found = steps.start(), []
+    for frame in range(steps.frames):
+        for _ in range(cap):
+            log_probs = steps.log_probs(frame, [state])[0]
+            if not (token := log_probs.argmax()):
+                break
+            found.append((token, frame, frame + 1, log_probs[token]))
+            (state,) = steps.advance([state], [token])
+    return np.reshape(found, (-1, 4))
+
+
+def rows(emissions):
+    return [row[row[:, 0] > 0] for row in np.stack(emissions, -1)]
+
+
+def assert_close(got, expected, tolerance=1e-5):
+    for one, other in zip(got, expected, strict=True):
+        np.testing.assert_allclose(one, other, atol=tolerance, rtol=tolerance)
+
+
+def test_the_loss_sums_the_paths_that_searches_see(head):
+    for loss, encoded, frames, labels, count in zip(loss_and_gradients(head, *BATCH)[0], *BATCH, strict=True):
+        steps = head.steps(encoded[:frames])
+        states = [steps.start()]
+        for token in labels[:count]:
+            states += steps.advance(states[-1:], [token])
+        log_probs = [steps.log_probs(frame, states) for frame in range(frames)]
+        paths = [
+            sum(log_probs[frame][place, labels[place]] for place, frame in enumerate(emitted_at))
+            + sum(log_probs[frame][sum(at <= frame for at in emitted_at), 0] for frame in range(frames))
+            for emitted_at in itertools.combinations_with_replacement(range(frames), count)
+        ]
+        np.testing.assert_allclose(loss, -np.logaddexp.reduce(paths), rtol=1e-5)
+
+
+def test_no_labels_no_loss(head):
+    assert head(tf.constant(ENCODED), tf.constant(LENGTH)) == {}
+
+
+def test_batched_greedy_equals_a_plain_loop(head, greedy):
+    expected = [plain_greedy(head.steps(encoded[:length]), 2) for encoded, length in zip(ENCODED, LENGTH, strict=True)]
+    assert set(np.bincount(expected[0][:, 1].astype(int))) == {0, 1, 2}  # blanks, single tokens and the cap all occur
+    emissions = greedy(ENCODED, LENGTH)
+    assert_close(rows(emissions), expected)
+    stacked = np.stack(emissions, -1)
+    assert stacked.shape[1] == max(map(len, expected)) and not stacked[stacked[:, :, 0] == 0].any()
+
+
+def test_greedy_continues_from_its_state(head, greedy):
+    state, pieces = head.start_state(4), []
+    for start, end in itertools.pairwise([0, 1, 8, 23]):
+        emissions, state = head.greedy_from(state, ENCODED[:, start:end], np.maximum(LENGTH - start, 0), CAP_OF_2)
+        pieces.append([np.add(row, [0, start, start, 0]) for row in rows(emissions)])
+    assert_close(map(np.concatenate, zip(*pieces, strict=True)), rows(greedy(ENCODED, LENGTH)))
+
+
+def test_decoding_ends_when_the_blank_never_wins():
+    head = make_head()
+    head.joint.bias.assign([-1e4, 0, 0, 0, 0])
+    emissions = head.greedy(ENCODED[:1, :3], [3], DecodingSettings())
+    assert emissions.frames.numpy().tolist() == [[0] * 5 + [1] * 5 + [2] * 5]
+    assert len(head.search(ENCODED[0, :3], DecodingSettings(beam_size=2), None)[0].tokens) <= 15
+
+
+def test_search_and_align(head):
+    best = head.search(ENCODED[0, :6], DecodingSettings(beam_size=4), None)[0]
+    assert head.align(ENCODED[0, :6], best.tokens).tokens == best.tokens
+    assert head.search(ENCODED[0, :0], DecodingSettings(beam_size=4), None)[0].tokens == ()
+
+
+def test_greedy_exports(head, greedy, tmp_path):
+    archive = keras.export.ExportArchive()
+    archive.track(head)
+    archive.add_endpoint("serve", lambda encoded, length: head.greedy(encoded, length, CAP_OF_2)._asdict(), SIGNATURE)
+    archive.write_out(str(tmp_path), verbose=False)
+    loaded = tf.saved_model.load(str(tmp_path))
+    served = loaded.serve(ENCODED, LENGTH)
+    expected = greedy(ENCODED, LENGTH)
+    assert_close([served[key] for key in expected._fields], expected)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("mixed_float16", 0.01), ("mixed_bfloat16", 0.1)])
+def test_mixed_precision_stays_near_float32(dtype, tolerance):
+    got, expected = (loss_and_gradients(make_head(each, loss="pruned"), *BATCH) for each in (dtype, "float32"))
+    assert {each.dtype for each in got} == {tf.float32}
+    assert_close(got, expected, tolerance)
+
+
+def test_a_pruned_step_inside_xla_and_inside_a_replica():
+    strategy = tf.distribute.MirroredStrategy(["CPU:0"])
+    with strategy.scope():
+        mirrored = make_head(loss="pruned", band=2, noise_from_step=0)
+    head = make_head(loss="pruned", band=2)
+    expected = loss_and_gradients(head, *BATCH)
+    assert_close(tf.function(lambda: loss_and_gradients(head, *BATCH), jit_compile=True)(), expected)
+    before_noise = {"step": tf.constant(-1), "training": True}
+    assert_close(tf.function(lambda: strategy.run(loss_and_gradients, (mirrored, *BATCH), before_noise))(), expected)
+
+
+@pytest.mark.parametrize("prediction", ["lstm", "stateless"])
+def test_variational_noise_is_a_function_of_seed_and_step(prediction):
+    head, other = (make_head(prediction=prediction, noise_from_step=3, noise_seed=seed) for seed in (0, 1))
+    before = head.get_weights()
+
+    def predict(step, network=head.prediction, training=True):
+        return network(tf.constant([[0, 1, 2]]), step=tf.constant(step), training=training).numpy().tobytes()
+
+    assert predict(2) == predict(3, training=False) == predict(2, other.prediction)
+    assert predict(3) == predict(3)
+    assert len({predict(2), predict(3), predict(4), predict(3, other.prediction)}) == 4
+    gradients = loss_and_gradients(head, *BATCH, step=tf.constant(3), training=True)[1:]
+    assert all(each.numpy().any() for each in gradients)
+    np.testing.assert_equal(head.get_weights(), before)
+
+
+def test_variational_noise_has_its_deviation_and_spares_biases():
+    network = make_head(noise_from_step=0, prediction_width=64).prediction
+    noise = {weight.name: (noisy - weight).numpy() for weight, noisy in network._noisy_weights(0)}
+    assert set(noise) == {"embeddings", "kernel", "recurrent_kernel"}
+    assert_close([each.std() for each in noise.values()], [0.075] * 3, 0.005)
+    assert not np.allclose(noise["kernel"], noise["recurrent_kernel"], atol=1e-3)
+
+
+@pytest.mark.parametrize("settings", [{"prediction": "stateless"}, {"loss": "pruned", "band": 3}])
+def test_learns_to_transcribe(settings):
+    rng = np.random.default_rng(0)
+    labels = np.int32(np.cumsum(rng.integers(1, VOCAB - 1, (24, 5)), 1) % (VOCAB - 1) + 1)  # no repeats
+    spoken = np.stack([np.insert(row, rng.integers(0, 6, 4), 0) for row in labels])
+    batch = (np.eye(WIDTH, dtype=np.float32)[spoken], np.full(24, 9, np.int32), labels, np.full(24, 5, np.int32))
+    head = make_head(**settings, joint_width=24, dropout=0.1)
+    optimizer = keras.optimizers.Adam(0.03)
+    optimizer.build(head.trainable_weights)
+    update = tf.function(lambda: optimizer.apply(loss_and_gradients(head, *batch, training=True)[1:]))
+    for _ in range(200):
+        update()
+    np.testing.assert_equal(head.greedy(*batch[:2], DecodingSettings()).tokens.numpy(), labels)

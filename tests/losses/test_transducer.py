@@ -1,0 +1,171 @@
+import itertools
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfasr.losses import prune_lattice, transducer_loss
+
+TARGETS = [tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2, 1)]
+SIGNATURE = [[tf.TensorSpec([None] * rank) for rank in (3, 3, 2, 1)], TARGETS]
+
+
+def with_gradients(loss_of):
+    """Rows weigh 1, 2, 3..., so that a gradient that ignored them would show."""
+
+    def function(inputs, targets):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            loss = loss_of(*inputs, *targets)
+        return [loss, *tape.gradient(loss, inputs, tf.cast(tf.range(tf.size(loss)) + 1, loss.dtype))]
+
+    return function
+
+
+def traced(function, signature):
+    function = tf.function(function, input_signature=signature, autograph=False)
+    return lambda floats, ints: [
+        each.numpy() for each in function(list(map(np.float32, floats)), list(map(np.int32, ints)))
+    ]
+
+
+def over_all_paths(logits, length, labels, labels_length, nodes=None):
+    """The loss of logits [B,T,U+1,V], one path at a time."""
+    log_probs, losses = tf.nn.log_softmax(logits), []
+    for row, (frames, count) in enumerate(zip(length, labels_length, strict=True)):
+        paths = []
+        for emitted_at in itertools.combinations_with_replacement(range(frames), count):
+            arcs = [(row, frame, place, labels[row][place]) for place, frame in enumerate(emitted_at)]
+            arcs += [(row, frame, sum(at <= frame for at in emitted_at), 0) for frame in range(frames)]
+            if nodes is None or all(nodes[arc[:3]] for arc in arcs):
+                paths.append(arcs)
+        losses.append(-tf.reduce_logsumexp(tf.reduce_sum(tf.gather_nd(log_probs, np.int32(paths)), 1)))
+    return tf.stack(losses)
+
+
+def brute_force(frames, predictions, kernel, bias, *targets, nodes=None):
+    return over_all_paths(tf.tanh(frames[:, :, None] + predictions[:, None]) @ kernel + bias, *targets, nodes)
+
+
+def problem(seed, length=(5, 1, 3, 4), labels_length=(2, 3, 0, 3), width=4, vocab=4):
+    rng = np.random.default_rng(seed)
+    batch, frames, labels = len(length), max(length, default=2), max(labels_length, default=2)
+    shapes = [(batch, frames, width), (batch, labels + 1, width), (width, vocab), (vocab,)]
+    targets = [np.int32(length), rng.integers(1, vocab, (batch, labels), np.int32), np.int32(labels_length)]
+    return [rng.standard_normal(shape, np.float32) for shape in shapes], targets
+
+
+def assert_close(got, expected, tolerance=2e-5):
+    for one, other in zip(got, expected, strict=True):
+        np.testing.assert_allclose(one, other, atol=tolerance, rtol=tolerance)
+
+
+def tensors(arrays):
+    return [tf.constant(each) for each in arrays]
+
+
+exact = traced(with_gradients(transducer_loss), SIGNATURE)
+simple = traced(
+    lambda logits, targets: [
+        *with_gradients(lambda *given: prune_lattice(*given, band=3)[0])(logits, targets),
+        prune_lattice(*logits, *targets, band=3)[1],
+    ],
+    [SIGNATURE[0][:2], TARGETS],
+)
+
+
+def test_published_losses_and_gradients(test_data):
+    for case in json.loads((test_data / "samples/reference/rnnt_loss.json").read_text())["cases"]:
+        for row, labels in enumerate(case["labels"]):
+            logits, gradient = (np.roll(case[key][row], -case["blank"], axis=2) for key in ("logits", "grad"))
+            frames, places, vocab = logits.shape
+            labels = (np.array(labels) - case["blank"]) % vocab
+            # One hidden unit for each node, +1 there and -1 elsewhere, and one that is always 1, make any logits.
+            nodes = np.eye(frames * places).reshape(frames, places, -1)
+            inputs = [[80 * nodes.sum(1) - 60], [80 * nodes.sum(0) - 60]]
+            inputs += [logits.reshape(-1, vocab) / 2, logits.sum((0, 1)) / 2]
+            loss, _, _, of_kernel, of_bias = exact(inputs, [[frames], [labels], [len(labels)]])
+            assert_close([loss[0], (of_kernel + of_bias) / 2], [case["loss"][row], gradient.reshape(-1, vocab)])
+
+
+def test_two_paths_of_equal_logits():
+    loss = exact([np.zeros(shape) for shape in [(1, 2, 3), (1, 2, 3), (3, 2), (2,)]], [[2], [[1]], [1]])[0]
+    np.testing.assert_allclose(loss, [np.log(4)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("sizes", [{}, {"length": (30, 22, 28, 30, 9), "labels_length": (2,) * 5, "vocab": 3}])
+def test_equals_the_sum_over_all_paths(sizes):
+    inputs, targets = problem(0, **sizes)
+    assert_close(exact(inputs, targets), with_gradients(brute_force)(tensors(inputs), targets), 2e-4)
+
+
+def test_padding_may_hold_anything():
+    inputs, targets = problem(1)
+    expected = exact(inputs, targets), simple(inputs[:2], targets)
+    inputs[0][np.arange(5) >= targets[0][:, None]] = np.nan
+    inputs[1][np.arange(4) > targets[2][:, None]] = np.inf
+    targets[1][np.arange(3) >= targets[2][:, None]] = -99
+    np.testing.assert_equal((exact(inputs, targets), simple(inputs[:2], targets)), expected)
+
+
+def test_rows_without_frames():
+    inputs, targets = problem(2, length=(0, 0, 3), labels_length=(0, 2, 1))
+    for loss, of_frames, of_predictions, *rest in (exact(inputs, targets), simple(inputs[:2], targets)):
+        assert loss[:2].tolist() == [0, np.inf]
+        assert not of_frames[:2].any() and not of_predictions[:2].any()
+        assert all(np.isfinite(each).all() for each in (loss[2], of_frames, of_predictions, *rest))
+
+
+@pytest.mark.parametrize(("length", "labels_length"), [((), ()), ((0, 0), (0, 0)), ((2,), (0,))])
+def test_empty_axes(length, labels_length):
+    inputs, targets = problem(3, length, labels_length)
+    inputs = [0 * each for each in inputs]
+    for loss, of_frames, *_ in (exact(inputs, targets), simple(inputs[:2], targets)):
+        np.testing.assert_allclose(loss, np.log(4) * np.array(length), rtol=1e-6)
+        assert of_frames.shape == inputs[0].shape
+
+
+def test_nan_shows_in_its_row_and_in_the_gradient():
+    inputs, targets = problem(4)
+    expected = exact(inputs, targets)[0]
+    inputs[0][1, 0, 0] = expected[1] = np.nan
+    loss, *_, of_bias = exact(inputs, targets)
+    np.testing.assert_equal(loss, expected)
+    assert np.isnan(of_bias).all()
+
+
+def test_the_simple_loss_equals_the_sum_over_all_paths():
+    inputs, targets = problem(5)
+    reference = with_gradients(lambda first, second, *rest: over_all_paths(first[:, :, None] + second[:, None], *rest))
+    assert_close(simple(inputs[:2], targets)[:3], reference(tensors(inputs[:2]), targets))
+
+
+def test_the_pruned_loss_sums_the_paths_inside_the_band():
+    inputs, targets = problem(6, length=(6, 5, 3), labels_length=(5, 4, 2))
+    nodes = simple(inputs[:2], targets)[3]
+    got, expected = (
+        with_gradients(lambda *given, loss_of=loss_of: loss_of(*given, nodes=nodes))(tensors(inputs), targets)
+        for loss_of in (transducer_loss, brute_force)
+    )
+    assert_close(got, expected)
+    whole = exact(inputs, targets)[0]
+    assert (got[0][:2] > whole[:2]).numpy().all()
+    np.testing.assert_allclose(got[0][2], whole[2], rtol=1e-6)  # its three positions all fit
+
+
+def test_the_band_follows_the_alignment():
+    spoken = [1, 2, 3, 4, 5, 0, 0, 0, 0, 0, 0, 6]
+    wanted = np.eye(7)[[1, 2, 3, 4, 5, 6, 0]]
+    frame_logits, prediction_logits = 10 * np.eye(7)[spoken] + 15 * np.eye(7)[0], 10 * wanted
+    nodes = simple([[frame_logits], [prediction_logits]], [[12], [[1, 2, 3, 4, 5, 6]], [6]])[3][0]
+    assert nodes.sum(1).tolist() == [3] * 12
+    assert nodes.argmax(1).tolist() == [0, 1, 2, 3] + [4] * 8
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_a_path_always_remains(scale):
+    inputs, targets = problem(7, length=(2, 1, 30, 9, 17), labels_length=(12, 12, 12, 7, 1))
+    nodes = simple([scale * each for each in inputs[:2]], targets)[3]
+    assert np.isfinite(transducer_loss(*inputs, *targets, nodes=nodes)).all()
+    assert nodes[2].sum() <= 30 * 3 + 12

@@ -1,0 +1,144 @@
+"""The transducer's prediction networks, which run over whole transcripts and one token at a time."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfasr.config.heads import TransducerSettings
+from tfasr.layers import Dropout
+
+Memory = dict[str, Any]
+
+
+class Ops(NamedTuple):
+    """Lets one piece of code serve the graph's greedy decoder and the searches in NumPy."""
+
+    read: Callable  # a Keras weight to an array
+    gather: Callable
+    concat: Callable
+    reshape: Callable
+    tanh: Callable
+
+
+TENSORFLOW = Ops(tf.convert_to_tensor, tf.gather, tf.concat, tf.reshape, tf.tanh)
+NUMPY = Ops(lambda weight: weight.numpy(), lambda table, rows: table[rows], np.concatenate, np.reshape, np.tanh)
+
+
+class PredictionNetwork(keras.layers.Layer):
+    """Embeds tokens, mixes each with its past, and projects to the joint's width. Always float32: it is small."""
+
+    def __init__(self, settings: TransducerSettings, vocab_size: int) -> None:
+        super().__init__(dtype="float32", name="prediction")
+        self.settings = settings
+        self.embedding = keras.layers.Embedding(
+            vocab_size,
+            settings.prediction_width,
+            embeddings_initializer=keras.initializers.RandomNormal(stddev=1.0),
+            dtype="float32",
+            name="embedding",
+        )
+        self.dropout = Dropout(settings.dropout, dtype="float32")
+        self.projection = keras.layers.Dense(settings.joint_width, use_bias=False, dtype="float32", name="projection")
+
+    def build(self, tokens_shape: Any = None) -> None:
+        self.embedding.build()
+        self.projection.build((None, self.settings.prediction_width))
+
+    def call(self, tokens: tf.Tensor, step: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
+        """int32 [B,U+1], starting with a blank, to the prediction after each token, [B,U+1,J]."""
+        if training and step is not None and self.settings.noise_from_step is not None:
+            with keras.StatelessScope(self._noisy_weights(step)):
+                mixed = self._mix(tokens)
+        else:
+            mixed = self._mix(tokens)
+        return self.projection(self.dropout(mixed, training=training))
+
+    def start(self, batch: int | tf.Tensor) -> Memory:
+        """The memory before any token, all zeros, each entry [B,N]."""
+        raise NotImplementedError
+
+    def stepper(self, ops: Ops) -> Callable[[Any, Memory], tuple[Any, Memory]]:
+        """A function from tokens [B] and a memory to predictions [B,J] and the next memory, with today's weights."""
+        raise NotImplementedError
+
+    def _mix(self, tokens: tf.Tensor) -> tf.Tensor:
+        raise NotImplementedError
+
+    def _noisy_weights(self, step: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
+        """Variational noise. As a function of the step it is the same on all replicas, and in a resumed run."""
+        step = tf.cast(step, tf.int64)
+        deviation = tf.where(step >= self.settings.noise_from_step, self.settings.noise_deviation, 0.0)
+        # The projection is the joint network's input layer, so it stays clean, like the biases.
+        matrices = [each for each in self.weights if each.ndim == 2 and each is not self.projection.kernel]
+        noisy = []
+        for index, weight in enumerate(matrices):
+            seed = tf.stack([tf.constant(self.settings.noise_seed << 8 | index, tf.int64), step])
+            noisy.append((weight, weight + deviation * tf.random.stateless_normal(weight.shape, seed)))
+        return noisy
+
+
+class LstmPrediction(PredictionNetwork):
+    def __init__(self, settings: TransducerSettings, vocab_size: int) -> None:
+        super().__init__(settings, vocab_size)
+        self.lstm = keras.layers.LSTM(settings.prediction_width, return_sequences=True, dtype="float32", name="lstm")
+
+    def build(self, tokens_shape: Any = None) -> None:
+        super().build()
+        self.lstm.build((None, None, self.settings.prediction_width))
+
+    def start(self, batch: int | tf.Tensor) -> Memory:
+        return {key: tf.zeros([batch, self.settings.prediction_width]) for key in ("hidden", "cell")}
+
+    def stepper(self, ops: Ops) -> Callable[[Any, Memory], tuple[Any, Memory]]:
+        lstm, width = self.lstm.cell, self.settings.prediction_width
+        weights = (self.embedding.embeddings, lstm.kernel, lstm.recurrent_kernel, lstm.bias, self.projection.kernel)
+        table, kernel, recurrent_kernel, bias, projection = map(ops.read, weights)
+
+        def sigmoid(values: Any) -> Any:
+            return 0.5 + 0.5 * ops.tanh(0.5 * values)  # cannot overflow
+
+        def step(tokens: Any, memory: Memory) -> tuple[Any, Memory]:
+            gates = ops.gather(table, tokens) @ kernel + memory["hidden"] @ recurrent_kernel + bias
+            write, keep, news, read = (gates[:, index * width : (index + 1) * width] for index in range(4))
+            cell = sigmoid(keep) * memory["cell"] + sigmoid(write) * ops.tanh(news)
+            hidden = sigmoid(read) * ops.tanh(cell)
+            return hidden @ projection, {"hidden": hidden, "cell": cell}
+
+        return step
+
+    def _mix(self, tokens: tf.Tensor) -> tf.Tensor:
+        return self.lstm(self.embedding(tokens))
+
+
+class StatelessPrediction(PredictionNetwork):
+    """Sees only the last `context` tokens (Ghodsi et al., 2020)."""
+
+    def __init__(self, settings: TransducerSettings, vocab_size: int) -> None:
+        super().__init__(settings, vocab_size)
+        self.mixer = keras.layers.Dense(settings.prediction_width, activation="tanh", dtype="float32", name="mixer")
+
+    def build(self, tokens_shape: Any = None) -> None:
+        super().build()
+        self.mixer.build((None, self.settings.context * self.settings.prediction_width))
+
+    def start(self, batch: int | tf.Tensor) -> Memory:
+        return {"context": tf.zeros([batch, self.settings.context], tf.int32)}
+
+    def stepper(self, ops: Ops) -> Callable[[Any, Memory], tuple[Any, Memory]]:
+        weights = (self.embedding.embeddings, self.mixer.kernel, self.mixer.bias, self.projection.kernel)
+        table, kernel, bias, projection = map(ops.read, weights)
+
+        def step(tokens: Any, memory: Memory) -> tuple[Any, Memory]:
+            context = ops.concat([memory["context"], ops.reshape(tokens, [-1, 1])], 1)[:, 1:]
+            embedded = ops.reshape(ops.gather(table, context), [-1, kernel.shape[0]])
+            return ops.tanh(embedded @ kernel + bias) @ projection, {"context": context}
+
+        return step
+
+    def _mix(self, tokens: tf.Tensor) -> tf.Tensor:
+        context, places = self.settings.context, tf.shape(tokens)[1]
+        embedded = self.embedding(tf.pad(tokens, [[0, 0], [context - 1, 0]]))
+        return self.mixer(tf.concat([embedded[:, start : start + places] for start in range(context)], 2))

@@ -1,0 +1,146 @@
+"""The transducer head: a prediction network over the tokens so far, joined with each frame."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfasr import decoding
+from tfasr.config.decoding import DecodingSettings
+from tfasr.config.heads import TransducerSettings
+from tfasr.decoding import Emissions, Hypothesis, Scorer, TransducerSteps
+from tfasr.heads.base import Head
+from tfasr.heads.prediction import NUMPY, TENSORFLOW, LstmPrediction, Memory, Ops, StatelessPrediction
+from tfasr.losses import FromOutput, Loss, prune_lattice, transducer_loss
+from tfasr.losses.lattice import next_labels
+
+_SIMPLE_LOSS_WEIGHT = 0.5
+
+
+class TransducerHead(Head):
+    """Given labels it gives `transducer_loss`, float32 [B]; otherwise nothing, since there are no logits to hold.
+
+    Under mixed precision only the joint's matrix products in the loss, which are nearly all the work, are rounded.
+    """
+
+    def __init__(self, settings: TransducerSettings, vocab_size: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.settings = settings
+        network = LstmPrediction if settings.prediction == "lstm" else StatelessPrediction
+        self.prediction = network(settings, vocab_size)
+        self.projection = keras.layers.Dense(settings.joint_width, dtype="float32", name="projection")
+        self.joint = _Output(vocab_size, name="joint")
+        if settings.loss == "pruned":
+            self.simple_acoustic = keras.layers.Dense(vocab_size, dtype="float32", name="simple_acoustic")
+            self.simple_linguistic = keras.layers.Dense(vocab_size, dtype="float32", name="simple_linguistic")
+
+    def build(self, encoded_shape: Sequence[int | None]) -> None:
+        self.prediction.build()
+        self.projection.build(encoded_shape)
+        self.joint.build((None, self.settings.joint_width))
+        if self.settings.loss == "pruned":
+            self.simple_acoustic.build(encoded_shape)
+            self.simple_linguistic.build((None, self.settings.joint_width))
+
+    def call(
+        self,
+        encoded: tf.Tensor,
+        length: tf.Tensor,
+        labels: tf.Tensor | None = None,
+        labels_length: tf.Tensor | None = None,
+        step: tf.Tensor | None = None,
+        training: bool = False,
+    ) -> dict[str, tf.Tensor]:
+        if labels is None:
+            return {}
+        length, labels_length = tf.cast(length, tf.int32), tf.cast(labels_length, tf.int32)
+        targets = (length, labels, labels_length)
+        history = tf.pad(next_labels(labels, labels_length)[:, :-1], [[0, 0], [1, 0]])
+        predictions = self.prediction(history, step=step, training=training)
+        simple_loss, nodes = 0.0, None
+        if self.settings.loss == "pruned":
+            logits = (self.simple_acoustic(encoded), self.simple_linguistic(predictions))
+            simple_loss, nodes = prune_lattice(*logits, *targets, band=self.settings.band)
+        joint = (self.projection(encoded), predictions, self.joint.kernel, self.joint.bias)
+        loss = transducer_loss(*joint, *targets, nodes=nodes, dtype=self.compute_dtype)
+        return {"transducer_loss": loss + _SIMPLE_LOSS_WEIGHT * simple_loss}
+
+    def make_loss(self) -> Loss:
+        return FromOutput("transducer_loss")
+
+    def min_frames(self, labels: Sequence[int]) -> int:
+        return min(len(labels), 1)
+
+    def greedy(self, encoded: tf.Tensor, length: tf.Tensor, settings: DecodingSettings) -> Emissions:
+        return self.greedy_from(self.start_state(tf.shape(encoded)[0]), encoded, length, settings)[0]
+
+    def start_state(self, batch: int | tf.Tensor) -> dict[str, tf.Tensor]:
+        """The greedy decoder's state before any frame: zeros of fixed shapes, batch first."""
+        return {"token": tf.zeros([batch], tf.int32), **self.prediction.start(batch)}
+
+    def greedy_from(
+        self, state: dict[str, tf.Tensor], encoded: tf.Tensor, length: tf.Tensor, settings: DecodingSettings
+    ) -> tuple[Emissions, dict[str, tf.Tensor]]:
+        """Decodes the next frames of each utterance, counting them from 0, and gives the state after them."""
+        return decoding.transducer_greedy(
+            self.projection(encoded),
+            length,
+            state,
+            predict=self.prediction.stepper(TENSORFLOW),
+            join=self._joiner(TENSORFLOW),
+            max_symbols_per_frame=settings.max_symbols_per_frame,
+        )
+
+    def steps(self, encoded: np.ndarray) -> TransducerSteps:
+        """The networks over one utterance's frames [T,D], for searches."""
+        memory = {key: value.numpy() for key, value in self.prediction.start(1).items()}
+        return _Steps(self.projection(encoded).numpy(), memory, self.prediction.stepper(NUMPY), self._joiner(NUMPY))
+
+    def search(self, encoded: np.ndarray, settings: DecodingSettings, scorer: Scorer | None) -> list[Hypothesis]:
+        return decoding.transducer_beam_search(self.steps(encoded), settings, scorer)
+
+    def align(self, encoded: np.ndarray, labels: Sequence[int]) -> Hypothesis:
+        return decoding.transducer_align(self.steps(encoded), labels)
+
+    def _joiner(self, ops: Ops) -> Callable[[Any], Any]:
+        kernel, bias = ops.read(self.joint.kernel), ops.read(self.joint.bias)
+        return lambda sums: ops.tanh(sums) @ kernel + bias
+
+
+class _Output(keras.layers.Layer):
+    """The joint's last weights. Those of a Dense layer would be rounded when the head reads them."""
+
+    def __init__(self, vocab_size: int, *, name: str) -> None:
+        super().__init__(dtype="float32", name=name)
+        self.vocab_size = vocab_size
+
+    def build(self, hidden_shape: Sequence[int | None]) -> None:
+        self.kernel = self.add_weight(shape=(hidden_shape[-1], self.vocab_size), autocast=False, name="kernel")
+        self.bias = self.add_weight(shape=(self.vocab_size,), initializer="zeros", autocast=False, name="bias")
+
+
+class _Steps:
+    """`TransducerSteps` whose state is a prediction [J] and the memory, each entry [N], that came with it."""
+
+    def __init__(self, frames: np.ndarray, memory: Memory, predict: Callable, join: Callable) -> None:
+        self.frames = len(frames)
+        self._frames, self._memory, self._predict, self._join = frames, memory, predict, join
+
+    def start(self) -> Any:
+        return self._after([0], self._memory)[0]
+
+    def advance(self, states: Sequence[Any], tokens: Sequence[int]) -> list[Any]:
+        if not states:
+            return []
+        return self._after(tokens, {key: np.array([memory[key] for _, memory in states]) for key in self._memory})
+
+    def log_probs(self, frame: int, states: Sequence[Any]) -> np.ndarray:
+        logits = self._join(self._frames[frame] + np.array([prediction for prediction, _ in states]))
+        logits -= logits.max(1, keepdims=True)
+        return logits - np.log(np.exp(logits).sum(1, keepdims=True))
+
+    def _after(self, tokens: Sequence[int], memory: Memory) -> list[Any]:
+        predictions, memory = self._predict(np.array(tokens, np.int32), memory)
+        return [(prediction, {key: memory[key][row] for key in memory}) for row, prediction in enumerate(predictions)]
