@@ -60,7 +60,7 @@ class _FFmpeg:
         self._container, self._stream = container, container.streams.audio[0]
         # Headers can misstate the rate and channels (HE-AAC's do), so the first frame decides.
         frames = container.decode(self._stream)
-        self._first = next(frames, None)
+        self._first: Any = next(frames, None)
         if self._first is None:
             raise AudioError("The file's audio track is empty.")
         self._frames = itertools.chain([self._first], frames)

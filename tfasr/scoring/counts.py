@@ -39,7 +39,7 @@ class ErrorCounts:
 
 
 def _count(reference: Sequence[str], hypothesis: Sequence[str]) -> ErrorCounts:
-    edits = [tag for tag, _, _ in Levenshtein.editops(reference, hypothesis).as_list()]
+    edits = [edit[0] for edit in Levenshtein.editops(reference, hypothesis).as_list()]
     return ErrorCounts(edits.count("replace"), edits.count("delete"), edits.count("insert"), len(reference))
 
 

@@ -10,16 +10,10 @@ from typing import TYPE_CHECKING, BinaryIO
 from tfasr.errors import StorageError
 from tfasr.storage.faults import explained
 from tfasr.storage.local import Local
-from tfasr.storage.paths import PathLike, absolute, as_string, is_remote, name
+from tfasr.storage.paths import PARTIAL_PREFIX, PathLike, absolute, as_string, is_remote, name
 
 if TYPE_CHECKING:
     from tfasr.storage.remote import Remote
-
-
-def _remote(url: str) -> "Remote":
-    from tfasr.storage.remote import Remote  # fsspec is slow to import, and most commands never need it
-
-    return Remote(url)
 
 
 @contextlib.contextmanager
@@ -28,24 +22,32 @@ def _reach(action: str, path: PathLike) -> Iterator["Local | Remote"]:
     if not path:
         raise StorageError(f"Cannot {action} an empty path. Name a file or folder.")
     with explained(action, path):
-        yield _remote(path) if is_remote(path) else Local(path)
+        if is_remote(path):
+            # fsspec is slow to import, and most commands never need it.
+            from tfasr.storage.remote import Remote
+
+            remote = Remote(path)
+            with remote.naming_missing_bucket():
+                yield remote
+        else:
+            yield Local(path)
 
 
 def exists(path: PathLike) -> bool:
     """Whether there is a file or folder. A store that does not answer is an error, not a no."""
     with _reach("reach", path) as place:
-        return place.exists()
+        return place.kind() is not None
 
 
 def is_dir(path: PathLike) -> bool:
     with _reach("reach", path) as place:
-        return place.is_dir()
+        return place.kind() == "folder"
 
 
 def list_dir(path: PathLike) -> list[str]:
     """The sorted names in a folder. On an object store, a folder with no files does not exist."""
     with _reach("list", path) as place:
-        return sorted(place.list_dir())
+        return sorted(each for each in place.list_dir() if not each.startswith(PARTIAL_PREFIX))
 
 
 def make_dirs(path: PathLike) -> None:
@@ -90,16 +92,15 @@ def write_text(path: PathLike, text: str) -> None:
 @contextlib.contextmanager
 def local_copy(path: PathLike) -> Iterator[str]:
     """The local path of a file or folder: itself, or a download that lasts as long as the block."""
-    path = as_string(path)
-    if not is_remote(path):
-        with _reach("read", path):
-            os.stat(path)
-        yield path
-        return
-    with tempfile.TemporaryDirectory(prefix="tfasr-") as scratch:
-        copy = os.path.join(scratch, name(path) or "download")
-        with explained("read", path):
-            _remote(path).download(copy)
+    with contextlib.ExitStack() as stack:
+        with _reach("read", path) as place:
+            if isinstance(place, Local):
+                copy = place.path
+                os.stat(copy)
+            else:
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="tfasr-"))
+                copy = os.path.join(scratch, name(path) or "download")
+                place.download(copy)
         yield copy
 
 
@@ -124,8 +125,8 @@ def staged(path: PathLike) -> Iterator[str]:
         with _reach("write", path) as place:
             if not os.path.exists(temporary):
                 raise StorageError("nothing was written")
-            if place.exists() and place.is_dir() != os.path.isdir(temporary):
-                raise StorageError(f"a {'folder' if place.is_dir() else 'file'} of that name is in the way")
+            if (old := place.kind()) not in (None, Local(temporary).kind()):
+                raise StorageError(f"a {old} of that name is in the way")
             place.replace_with(temporary)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

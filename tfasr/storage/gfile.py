@@ -1,7 +1,5 @@
 """Schemes that only TensorFlow has registered, such as tensorflow-io's, as an fsspec file system."""
 
-import errno
-import os
 from typing import Any
 
 import fsspec
@@ -17,7 +15,7 @@ class GFileSystem(fsspec.AbstractFileSystem):
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         if not tf.io.gfile.exists(path):
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+            raise FileNotFoundError(path)
         if tf.io.gfile.isdir(path):
             return {"name": path, "type": "directory", "size": 0}
         return {"name": path, "type": "file", "size": tf.io.gfile.stat(path).length}
@@ -25,11 +23,12 @@ class GFileSystem(fsspec.AbstractFileSystem):
     def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
         self.info(path)
         paths = [f"{path.rstrip('/')}/{name.rstrip('/')}" for name in tf.io.gfile.listdir(path)]
+        paths = list(filter(tf.io.gfile.exists, paths))  # ram:// lists "0" under "1" when "10" exists
         return [self.info(each) for each in paths] if detail else paths
 
     def makedirs(self, path: str, exist_ok: bool = True) -> None:
-        if not path.endswith((":", "/")):  # the scheme's root needs no making
-            tf.io.gfile.makedirs(path)
+        if not path.endswith("://"):  # the scheme's root needs no making
+            tf.io.gfile.makedirs(path.rstrip("/"))
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
         self.info(path)
@@ -43,6 +42,9 @@ class GFileSystem(fsspec.AbstractFileSystem):
 
     def put_file(self, lpath: str, rpath: str, **_: Any) -> None:
         tf.io.gfile.copy(lpath, rpath, overwrite=True)
+
+    def mv(self, path1: str, path2: str, **_: Any) -> None:
+        tf.io.gfile.rename(path1, path2, overwrite=True)
 
     def rm_file(self, path: str) -> None:
         self.info(path)

@@ -5,6 +5,8 @@ import shutil
 import tempfile
 from typing import BinaryIO
 
+from tfasr.storage.paths import PARTIAL_PREFIX
+
 
 class Local:
     """A local file or folder."""
@@ -12,11 +14,11 @@ class Local:
     def __init__(self, path: str) -> None:
         self.path = path
 
-    def exists(self) -> bool:
-        return os.path.exists(self.path)
-
-    def is_dir(self) -> bool:
-        return os.path.isdir(self.path)
+    def kind(self) -> str | None:
+        """Which of "folder" and "file" is there, if either."""
+        if os.path.isdir(self.path):
+            return "folder"
+        return "file" if os.path.exists(self.path) else None
 
     def list_dir(self) -> list[str]:
         return os.listdir(self.path)
@@ -44,7 +46,7 @@ class Local:
         folder = os.path.dirname(os.path.realpath(self.path))
         if not os.path.exists(folder):
             os.makedirs(folder, exist_ok=True)
-        return tempfile.mkdtemp(prefix=".partial-", dir=folder)
+        return tempfile.mkdtemp(prefix=PARTIAL_PREFIX, dir=folder)
 
     def replace_with(self, source: str) -> None:
         """Renames `source`, which lies in a `scratch` folder, to the path."""
@@ -71,7 +73,7 @@ class Local:
 
     def _is_device(self) -> bool:
         """Whether this is a pipe or the like of /dev/null, which is written to and never replaced."""
-        return self.exists() and not self.is_dir() and not os.path.isfile(self.path)
+        return self.kind() == "file" and not os.path.isfile(self.path)
 
 
 def _flush(path: str) -> None:

@@ -8,6 +8,8 @@ from tfasr.errors import StorageError
 
 PathLike = str | os.PathLike[str]
 
+PARTIAL_PREFIX = ".partial-"  # starts the name of a write in progress
+
 _SCHEME = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]+://")
 _COLLAPSED_SCHEME = re.compile(r"^([a-z][a-z0-9]+):/(?!/)")
 

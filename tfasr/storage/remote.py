@@ -1,24 +1,25 @@
 """Object stores and other URLs, through fsspec, with retries."""
 
 import contextlib
-import errno
+import functools
 import io
 import logging
 import os
 import posixpath
 import tempfile
-import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 import fsspec
 
 from tfasr.errors import StorageError
 from tfasr.storage import faults
+from tfasr.storage.paths import PARTIAL_PREFIX
 
-logger = logging.getLogger(__name__)
+# gcsfs logs a traceback for each failure that it also raises, and those are reported here in a sentence.
+logging.getLogger("gcsfs").addFilter(lambda record: not record.exc_info)
 
-RETRY_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # seconds before each further attempt
 BLOCK_BYTES = 1 << 20
 # A folder counts as a model once one of these is in it, so they are removed first and uploaded last.
 _MARKERS = ("saved_model.pb",)
@@ -51,37 +52,41 @@ class Remote:
     def __init__(self, url: str) -> None:
         self.url = url
         self.fs, self.path = _file_system(url)
+        self._scheme = url.partition(":")[0]
+        if not self._scheme.startswith("http") and not self.path.endswith("://"):
+            self.path = self.path.rstrip("/")
+        self._is_object_store = self._scheme in _EXTRAS
 
     def _call(self, request: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Makes a request that is safe to repeat, again after each passing fault."""
-        for pause in RETRY_PAUSES:
-            try:
-                return request(*args, **kwargs)
-            except Exception as error:
-                if not faults.may_pass(error):
-                    raise
-                logger.debug("Trying %s again in %.1f s after: %s", self.url, pause, error)
-            time.sleep(pause)
-        return request(*args, **kwargs)
+        return faults.retried(functools.partial(request, *args, **kwargs), self.url)
 
-    def _kind(self) -> str | None:
+    def kind(self) -> str | None:
         # fsspec's own exists() and isdir() answer False to any failure, which would restart a run from nothing.
         try:
-            return self._call(self.fs.info, self.path)["type"]
+            return "folder" if self._call(self.fs.info, self.path)["type"] == "directory" else "file"
         except FileNotFoundError as error:
-            if faults.may_pass(error):
+            if not faults.is_missing(error):
                 raise
             return None
 
-    def exists(self) -> bool:
-        return self._kind() is not None
-
-    def is_dir(self) -> bool:
-        return self._kind() == "directory"
+    @contextlib.contextmanager
+    def naming_missing_bucket(self) -> Iterator[None]:
+        """Clients report a missing bucket as a missing file, which sends people looking in the wrong place."""
+        try:
+            yield
+        except FileNotFoundError as error:
+            bucket = self.path.partition("/")[0]
+            try:
+                missing = self._is_object_store and Remote(f"{self._scheme}://{bucket}").kind() is None
+            except Exception:  # many roles may read a bucket's files and not ask about the bucket
+                missing = False
+            if missing:
+                raise StorageError(f"there is no bucket '{bucket}'; create it or correct the name") from error
+            raise
 
     def list_dir(self) -> list[str]:
-        if self._kind() == "file":
-            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
+        if (kind := self.kind()) != "folder":
+            raise NotADirectoryError() if kind else FileNotFoundError()
         paths = {path.rstrip("/") for path in self._call(self.fs.ls, self.path, detail=False)}
         return [posixpath.basename(path) for path in paths - {self.path.rstrip("/")}]
 
@@ -90,7 +95,7 @@ class Remote:
 
     def _make_dirs(self, path: str) -> None:
         # Object stores have no folders, and their makedirs() would create a mistyped bucket.
-        if self.url.partition(":")[0] not in _EXTRAS:
+        if not self._is_object_store:
             self._call(self.fs.makedirs, path, exist_ok=True)
 
     def _files(self) -> list[str]:
@@ -111,18 +116,18 @@ class Remote:
             self._call(self.fs.rm_file, path)
 
     def remove(self) -> None:
-        if not self.is_dir():
-            return self._remove_file(self.path)
+        if self.kind() != "folder":
+            self._remove_file(self.path)
+            return
         for name in self._files():
             self._remove_file(f"{self.path}/{name}")
-        if self.exists():  # stores with real folders keep the empty ones
+        if not self._is_object_store and self.kind():  # stores with real folders keep the empty ones
             self._call(self.fs.rm, self.path, recursive=True)
-        return None
 
     def open(self) -> BinaryIO:
         found = self._call(self.fs.info, self.path)
         if found["type"] == "directory":
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+            raise IsADirectoryError()
         if (found.get("size") or 0) <= BLOCK_BYTES:
             return io.BytesIO(self.read())
         return io.BufferedReader(_RangeReader(self, found["size"]), BLOCK_BYTES)
@@ -131,7 +136,7 @@ class Remote:
         return self._call(self.fs.cat_file, self.path, start=start, end=end)
 
     def download(self, target: str) -> None:
-        if not self.is_dir():
+        if self.kind() != "folder":
             self._call(self.fs.get_file, self.path, target)
             return
         os.mkdir(target)
@@ -143,24 +148,35 @@ class Remote:
         return tempfile.mkdtemp(prefix="tfasr-")
 
     def _upload(self, source: str, path: str) -> None:
-        self._make_dirs(posixpath.dirname(path))
-        self._call(self.fs.put_file, source, path)
+        if self._is_object_store:  # shows a file only once all of it has arrived
+            self._call(self.fs.put_file, source, path)
+            return
+        folder = path.removesuffix(posixpath.basename(path))
+        partial = f"{folder}{PARTIAL_PREFIX}{uuid.uuid4().hex}"
+        self._make_dirs(folder)
+        try:
+            self._call(self.fs.put_file, source, partial)
+            self._call(self.fs.mv, partial, path)
+        except BaseException:
+            with contextlib.suppress(Exception):
+                self.fs.rm_file(partial)
+            raise
 
     def replace_with(self, source: str) -> None:
-        """Uploads a local file or folder. An object store shows a file only once all of it has arrived."""
+        """Uploads a local file or folder."""
         if not os.path.isdir(source):
-            return self._upload(source, self.path)
+            self._upload(source, self.path)
+            return
         names = [
             os.path.relpath(os.path.join(folder, name), source).replace(os.sep, "/")
             for folder, _, files in os.walk(source)
             for name in files
         ]
-        for old in self._files() if self.is_dir() else ():
+        for old in self._files() if self.kind() == "folder" else ():
             if old in _MARKERS or old not in names:
                 self._remove_file(f"{self.path}/{old}")
         for name in sorted(names, key=lambda name: (name in _MARKERS, name)):
             self._upload(os.path.join(source, name), f"{self.path}/{name}")
-        return None
 
 
 class _RangeReader(io.RawIOBase):

@@ -39,7 +39,7 @@ def _blocks(path: str) -> Iterator[str]:
     """The decoded text, piece by piece, with every line end as a newline."""
     with open_read(path) as file:
         try:
-            stream: Any = file if isinstance(file, io.BufferedReader) else io.BufferedReader(file)  # type: ignore[type-var]
+            stream: Any = file if isinstance(file, io.BufferedReader) else io.BufferedReader(file)
             packed = stream.peek(2).startswith(b"\x1f\x8b")
             unpacked: Any = io.BufferedReader(gzip.GzipFile(fileobj=stream)) if packed else stream
             text = io.TextIOWrapper(unpacked, _encoding(unpacked.peek(512)[:512]), errors="surrogateescape")
