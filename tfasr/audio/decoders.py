@@ -19,6 +19,7 @@ _FFMPEG_OPTIONS = {
     "w64,wav,wv",
     "protocol_whitelist": "none",
 }
+_MAX_SKIPPED_PACKETS = 50  # about a second of audio
 _WARM_UP_SECONDS = 1.0  # a lossy frame depends on those before it, so decoding starts this much early
 
 
@@ -26,12 +27,15 @@ class Decoder(Protocol):
     sample_rate: int
     channels: int
     stated_frames: int | None
+    skipped_packets: int
 
     def blocks(self, start: int, count: float) -> Iterator[np.ndarray]:
         """float32 [N,C] blocks from frame `start`: `count` frames, or as many as there are. Called once."""
 
 
 class _Sndfile:
+    skipped_packets = 0
+
     def __init__(self, sound: soundfile.SoundFile) -> None:
         self._sound = sound
         self.sample_rate = check_rate(sound.samplerate)
@@ -58,8 +62,9 @@ class _FFmpeg:
         if not container.streams.audio:
             raise AudioError("The file has no audio track.")
         self._container, self._stream = container, container.streams.audio[0]
+        self.skipped_packets = 0
         # Headers can misstate the rate and channels (HE-AAC's do), so the first frame decides.
-        frames = container.decode(self._stream)
+        frames = self._decode()
         self._first: Any = next(frames, None)
         if self._first is None:
             raise AudioError("The file's audio track is empty.")
@@ -67,6 +72,17 @@ class _FFmpeg:
         self.sample_rate = check_rate(self._first.sample_rate)
         self.channels = self._first.layout.nb_channels
         self.stated_frames = self._ticks_to_frames(self._stream.duration) if self._stream.duration else None
+
+    def _decode(self) -> Iterator[Any]:
+        import av
+
+        for packet in self._container.demux(self._stream):
+            try:
+                yield from packet.decode()
+            except av.InvalidDataError:  # tags between or after an MP3's frames arrive as packets too
+                self.skipped_packets += 1
+                if self.skipped_packets > _MAX_SKIPPED_PACKETS:
+                    raise
 
     def _ticks_to_frames(self, ticks: int) -> int:
         return round(ticks * self._stream.time_base * self.sample_rate)
@@ -78,7 +94,7 @@ class _FFmpeg:
         if seconds <= 0 or origin is None or self._container.format.name.split(",")[0] not in ("mp3", "mov"):
             return 0
         self._container.seek(origin + int(seconds / self._stream.time_base), stream=self._stream)
-        frames = self._container.decode(self._stream)
+        frames = self._decode()
         landed = list(itertools.islice(frames, 1))
         self._frames = itertools.chain(landed, frames)
         return self._ticks_to_frames(landed[0].pts - origin) if landed else start
@@ -144,7 +160,9 @@ def _open_sndfile(file: Any, head: bytes) -> soundfile.SoundFile | None:
         sound = soundfile.SoundFile(file)
     except soundfile.LibsndfileError:
         return None
-    if sound.format == "MP3" or sound.frames >= 1 << 62:  # the latter is a stream of unknown length
+    # A recorder that streams, or dies, leaves a header that states no length.
+    unstated = sound.frames >= 1 << 62 or (head == b"RIFF" and not sound.frames and file.seek(0, io.SEEK_END) > 1024)
+    if sound.format == "MP3" or unstated:
         sound.close()
         return None
     return sound

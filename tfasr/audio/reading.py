@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import math
 import os
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from tfasr import storage
 from tfasr.audio.arrays import check_rate, resample, to_mono
 from tfasr.audio.decoders import Decoder, open_decoder
 from tfasr.errors import AudioError, StorageError
+
+logger = logging.getLogger(__name__)
 
 Source = storage.PathLike | bytes | IO[bytes]
 
@@ -47,7 +50,12 @@ def _opened(source: Source) -> Iterator[Decoder]:
                 raise AudioError(f"Pass a path, a URL, bytes or a binary file, not {type(source).__name__}.")
             if not (hasattr(file, "seekable") and file.seekable()) or file.tell():
                 file = io.BytesIO(file.read())  # a pipe, or audio that starts within its file
-            yield stack.enter_context(open_decoder(file))
+            decoder = stack.enter_context(open_decoder(file))
+            yield decoder
+            if decoder.skipped_packets:
+                logger.warning(
+                    "Skipped %d packets of %s that are damaged or not audio.", decoder.skipped_packets, label
+                )
     except StorageError as error:
         raise AudioError(str(error)) from error
     except (AudioError, OSError) as error:

@@ -1,0 +1,46 @@
+"""A score's summary as text for people."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_LEFT_OUT = {
+    "missing_ids": "without a hypothesis, scored as empty",
+    "extra_ids": "without a reference, not scored",
+    "unreadable": "unreadable, not scored",
+}
+
+
+def _edits(totals: Mapping[str, Any], prefix: str = "") -> str:
+    return ", ".join(f"{totals[prefix + kind]:,} {kind}" for kind in ("substitutions", "deletions", "insertions"))
+
+
+def format_summary(summary: Mapping[str, Any]) -> str:
+    """`Score.summary`, with whatever `tfasr score` and `tfasr evaluate` add to it."""
+    low, high = summary["wer_interval"]
+    characters = f"{summary['character_errors']:,} errors in {summary['characters']:,} characters"
+    rows = [
+        ("WER", f"{summary['wer']:.2%} (95% interval {low:.2%} to {high:.2%})"),
+        ("", f"{summary['errors']:,} errors in {summary['words']:,} words: {_edits(summary)}"),
+        ("CER", f"{summary['cer']:.2%}"),
+        ("", f"{characters}: {_edits(summary, 'character_')}"),
+        ("Utterances", f"{summary['utterances']:,}, of which {summary['wrong_utterances']:,} with errors"),
+        *(("", f"{len(summary[key]):,} {fate}") for key, fate in _LEFT_OUT.items() if summary.get(key)),
+        ("Normalization", ", ".join(summary["normalization"]) or "none"),
+    ]
+    if summary.get("loss") is not None:
+        rows.append(("Loss", f"{summary['loss']:.4f} over {summary['loss_utterances']:,} utterances"))
+    if summary.get("real_time_factor") is not None:
+        rows.append(
+            ("Real-time factor", f"{summary['real_time_factor']:.4f} on {summary['audio_seconds']:,.1f} s of audio")
+        )
+    if baseline := summary.get("baseline"):
+        low, high = baseline["difference_interval"]
+        gap = f"{100 * baseline['difference']:+.2f} points (95% interval {100 * low:+.2f} to {100 * high:+.2f})"
+        rows += [("Baseline WER", f"{baseline['wer']:.2%}"), ("Difference", f"{gap}, p = {baseline['p_value']:.4f}")]
+    lines = [f"{label:<17} {text}" for label, text in rows]
+    for name, groups in summary.get("by", {}).items():
+        lines += ["", f"{'WER':>8} {'errors':>8} {'words':>9} {'utterances':>10}  {name}"]
+        for value, totals in groups.items():
+            counts = f"{totals['wer']:>8.2%} {totals['errors']:>8,} {totals['words']:>9,} {totals['utterances']:>10,}"
+            lines.append(f"{counts}  {value if value.isprintable() else ascii(value)}")
+    return "\n".join(lines)
