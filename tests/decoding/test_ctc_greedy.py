@@ -27,4 +27,5 @@ def test_a_padded_batch_equals_plain_python():
 @pytest.mark.parametrize(("batch", "frames"), [(0, 3), (2, 0), (2, 3)])
 def test_nothing_to_emit(batch, frames):
     result = ctc_greedy(tf.zeros([batch, frames, 4]), tf.fill([batch], frames))
-    assert [each.shape for each in result] == [(batch, 0)] * 4
+    assert [each.shape for each in result] == [(batch, min(frames, 1))] * 4
+    assert not np.any(result)

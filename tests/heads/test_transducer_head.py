@@ -78,6 +78,16 @@ def test_the_loss_sums_the_paths_that_searches_see(head):
         np.testing.assert_allclose(loss, -np.logaddexp.reduce(paths), rtol=1e-5)
 
 
+def test_one_trace_serves_every_shape(head):
+    signature = [*SIGNATURE, tf.TensorSpec([None, None], tf.int32), SIGNATURE[1]]
+    traced = tf.function(lambda *batch: loss_and_gradients(head, *batch), input_signature=signature)
+    assert_close(traced(*BATCH), loss_and_gradients(head, *BATCH))
+    assert not any(each.numpy().any() for each in traced(*(each[:0] for each in BATCH)))
+    steps = head.steps(ENCODED[0, :1])
+    silence = traced(ENCODED[:1, :1], [1], np.zeros((1, 0), np.int32), [0])[0]
+    assert_close(silence, -steps.log_probs(0, [steps.start()])[:, 0])
+
+
 def test_no_labels_no_loss(head):
     assert head(tf.constant(ENCODED), tf.constant(LENGTH)) == {}
 

@@ -63,7 +63,7 @@ def transducer_greedy(
     *_, count, state, found = tf.while_loop(
         lambda frame, *_: tf.reduce_sum(tf.cast(frame < length, tf.int32)) > 0, body, start, shape_invariants=any_batch
     )
-    longest = tf.reduce_max(tf.pad(count, [[0, 1]]))
+    longest = tf.reduce_max(tf.pad(count, [[0, 1]], constant_values=1))  # LiteRT cannot return [B,0]
     tokens, starts, scores = (each[:, :longest] for each in found)
     return Emissions(tokens, starts, starts + tf.cast(tokens > 0, tf.int32), scores), state
 

@@ -30,8 +30,8 @@ def prune_lattice(
     blank = acoustic[:, :, :1] + linguistic[:, None, :, 0] - normalizer
     label = tf.matmul(acoustic, chosen, transpose_b=True) + tf.reduce_sum(linguistic * chosen, 2)[:, None] - normalizer
 
-    scores = (tf.where(real_frames, tf.stop_gradient(each), IMPOSSIBLE) for each in (blank, label))
-    loss, by_blank, by_label = transducer_lattice(*scores, length, labels_length)
+    real_blank, real_label = (tf.where(real_frames, tf.stop_gradient(each), IMPOSSIBLE) for each in (blank, label))
+    loss, by_blank, by_label = transducer_lattice(real_blank, real_label, length, labels_length)
     # This term is zero, and has the loss's gradient.
     expected = tf.reduce_sum(by_blank * blank + by_label * label, [1, 2])
     return loss + (tf.stop_gradient(expected) - expected), _band_around_median(by_label, labels_length, band)
