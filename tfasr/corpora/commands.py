@@ -50,8 +50,8 @@ def audio_of_command(command: str) -> tuple[str, int | None]:
                 raise ValueError("a later stage does more than convert")
     except ValueError as error:
         raise DataError(
-            f"tfasr never runs commands, and cannot read {textwrap.shorten(command[:1000], 120)!r} as a plain conversion of one"
-            f" file: {error}. Run it yourself, and list the audio file that it writes."
+            f"tfasr never runs commands, and cannot read {textwrap.shorten(command[:1000], 120)!r}"
+            f" as a plain conversion of one file: {error}. Run it yourself, and list the audio file that it writes."
         ) from None
     return path, channel
 
@@ -64,7 +64,8 @@ def _read_stage(stage: str) -> tuple[str, int | None]:
         raise ValueError(f"{reprlib.repr(name)} is none of {', '.join(_PROGRAMS)}")
     if name == "sox" and re.search(r"\s(-n|--null)\s", stage):
         raise ValueError("it synthesizes a sound and reads no file")
-    options, operands = {}, []
+    options: dict[str, str] = {}
+    operands: list[str] = []
     for word in words:
         if word == "-" or not word.startswith("-") or (name == "sox" and len(operands) > 1):
             operands.append(word)

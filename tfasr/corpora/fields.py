@@ -1,9 +1,11 @@
 """What other toolkits call each field of a row, and the ways people write its value."""
 
+import contextlib
 import functools
 import math
 import re
 import reprlib
+import unicodedata
 from typing import Any
 
 from tfasr.errors import DataError
@@ -72,7 +74,10 @@ def to_number(value: Any, name: str) -> float | None:
 
 
 def _parse_number(text: str) -> float:
-    match = _TIME.fullmatch(text.strip())
+    with contextlib.suppress(ValueError):
+        return float(text)
+    text = re.sub(r"(?<=\d)[ '](?=\d{3})", "", unicodedata.normalize("NFKC", text).strip())  # 1 200,5
+    match = _TIME.fullmatch(text)
     if not match:
         return float(text)
     hours, minutes, seconds = match.groups("0")

@@ -77,7 +77,9 @@ def _utterance(row: Row, locator: Locator, shared: _Strings) -> tuple[Utterance,
     if not written.strip():
         raise DataError(f"'{roles['audio_filepath']}' is empty. Name the audio file, or remove the row.")
     path = locator.locate(written)
-    name, speaker = (to_string(given[role], role) if given.get(role) is not None else "" for role in ("id", "speaker"))
+    name, speaker = (
+        to_string(given[role], role).strip() if given.get(role) is not None else "" for role in ("id", "speaker")
+    )
     offset, duration = _span(given, roles)
     channel = to_number(given.get("audio_channel"), "audio_channel")
     utterance = Utterance(

@@ -32,35 +32,36 @@ class _Layout(NamedTuple):
 def read_table(lines: Iterable[str], source: str) -> Iterator[Row]:
     lines = list(lines)
     layout = _find_layout(lines, source)
-    names, roles = layout.names, layout.roles
-    audio_column = names.index(roles["audio_filepath"])
+    audio_column = layout.names.index(layout.roles["audio_filepath"])
+    paths_have_suffixes = False
     for line, cells in split_cells(lines, layout.delimiter):
         if line < layout.first_line:
             continue
-        has_audio = audio_column < len(cells) and is_audio_name(cells[audio_column])
-        if not has_audio and (cells[0].startswith("#") or _is_header(cells)):  # a comment, or two tables joined
-            if cells[0].startswith("#") or _named(cells) == names:
-                continue
-            raise DataError(f"{source} line {line} is a second header with other columns. Split the file there.")
-        if any(cells[len(names) :]):
-            raise DataError(
-                f"{source} line {line} has {len(cells)} cells for {len(names)} columns."
-                f' Put "quotes" around a cell that holds {layout.delimiter!r}.'
-            )
-        if len(cells) < len(names):
-            # Editors trim empty cells from the end of a line, but the transcript's must be seen to be empty.
-            if len(cells) <= max(audio_column, names.index(roles["text"])) and not (
-                has_audio and layout.delimiter == "\t"
-            ):
-                raise DataError(
-                    f"{source} line {line} has {len(cells)} of {len(names)} cells: {reprlib.repr(lines[line - 1])}."
-                    " Complete it, or remove it if it is no utterance."
-                )
-            if len(cells) <= names.index(roles["text"]):
-                logger.warning("%s line %d ends before its transcript, which is taken as no speech.", source, line)
-            cells += [""] * (len(names) - len(cells))
-        values = dict(zip(names, cells, strict=False))
-        yield Row(source, line, {name: cell for name, cell in values.items() if cell or name[0] != "#"}, roles)
+        where, path = f"{source} line {line}", "".join(cells[audio_column : audio_column + 1])
+        if is_audio_name(path):
+            paths_have_suffixes = True
+        elif cells[0].startswith("#") or _named(cells) == layout.names:  # a comment, or two tables joined
+            continue
+        elif _is_header(cells):
+            raise DataError(f"{where} is a second header with other columns. Split the file there.")
+        elif paths_have_suffixes and len(cells) <= len(layout.names) and not re.search(r"[./\\]", path):
+            raise DataError(f"{where} names no audio file: {reprlib.repr(lines[line - 1])}. Name one, or remove it.")
+        if len(cells) != len(layout.names):
+            cells = _fitted(cells, layout, where)
+        values = {name: cell for name, cell in zip(layout.names, cells, strict=True) if cell or name[0] != "#"}
+        yield Row(source, line, dict.fromkeys(layout.roles.values(), "") | values, layout.roles)
+
+
+def _fitted(cells: list[str], layout: _Layout, where: str) -> list[str]:
+    """One cell for each column. Spreadsheets add empty cells to the end of a line, and editors trim them."""
+    width, problem = len(layout.names), f"{where} has {len(cells)} cells for {len(layout.names)} columns."
+    if any(cells[width:]):
+        raise DataError(f'{problem} Put "quotes" around a cell that holds {layout.delimiter!r}.')
+    if len(cells) <= layout.names.index(layout.roles["text"]):
+        if layout.delimiter != "\t":
+            raise DataError(f"{problem} Add its transcript, or an empty cell for no speech.")
+        logger.warning("%s ends before its transcript, which is taken as no speech.", where)
+    return (cells + [""] * width)[:width]
 
 
 def _is_header(cells: Sequence[str]) -> bool:
