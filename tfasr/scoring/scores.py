@@ -71,10 +71,14 @@ class Score:
     def breakdown(self, name: str) -> dict[str, dict[str, Any]]:
         """The word totals for each value of a field, worst first."""
         check_field(name, (pair.fields for pair in self.pairs))
+        values = (pair.fields.get(name) for pair in self.pairs)
+        return self.totals_by(NO_VALUE if value in (None, "") else str(value) for value in values)
+
+    def totals_by(self, labels: Iterable[str]) -> dict[str, dict[str, Any]]:
+        """The word totals of the pairs that share a label, given one for each pair, worst first."""
         groups = defaultdict(list)
-        for pair, counts in zip(self.pairs, self.by_utterance, strict=True):
-            value = pair.fields.get(name)
-            groups[NO_VALUE if value in (None, "") else str(value)].append(counts)
+        for label, counts in zip(labels, self.by_utterance, strict=True):
+            groups[label].append(counts)
         totals = {value: _word_totals(sum(each, ErrorCounts()), len(each)) for value, each in groups.items()}
         return dict(sorted(totals.items(), key=lambda item: (-item[1]["wer"], item[0])))
 

@@ -1,0 +1,1 @@
+"""Judging a model on a corpus: scores, a report, and the centres of its tokens."""
