@@ -42,15 +42,9 @@ def score(
     steps = normalization_steps(normalize)
     if storage.is_dir(ref):
         from tfasr.corpora import Manifest
+        from tfasr.scoring.scores import fields_of
 
-        rows = [
-            (
-                each.line,
-                each.extra | {name: getattr(each, name) for name in ("id", "audio_filepath", "text", "speaker")},
-            )
-            for each in Manifest.read(ref)
-        ]
-        references = Transcripts(rows, source=ref)
+        references = Transcripts([(each.line, fields_of(each)) for each in Manifest.read(ref)], source=ref)
     else:
         references = Transcripts.read(ref)
 

@@ -23,6 +23,11 @@ class Pair:
     fields: Mapping[str, Any] = field(default_factory=dict)
 
 
+def fields_of(utterance: Any) -> dict[str, Any]:
+    """A corpus's `Utterance` as the row of a manifest."""
+    return utterance.extra | {name: getattr(utterance, name) for name in ("id", "audio_filepath", "text", "speaker")}
+
+
 def check_field(name: str, rows: Iterable[Mapping[str, Any]]) -> None:
     """Refuses a breakdown by a field that no row has."""
     known = {key for row in rows for key, value in row.items() if value is not None}

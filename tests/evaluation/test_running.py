@@ -1,0 +1,103 @@
+"""`evaluate`, through its command where that adds something."""
+
+import dataclasses
+import json
+
+import jiwer
+import numpy as np
+import pytest
+import soundfile
+import tensorflow as tf
+
+from tfasr.cli.evaluate import evaluate as evaluate_command
+from tfasr.corpora import Manifest, Utterance
+from tfasr.errors import AudioError, ConfigError, DataError
+from tfasr.evaluation import evaluate
+from tfasr.inference import Recognizer
+from tfasr.inference.runner import pad
+
+
+@pytest.fixture(scope="module")
+def exact(ctc_model, labelled_by):
+    return labelled_by(ctc_model)
+
+
+@pytest.fixture(scope="module")
+def corpus(exact, tmp_path_factory):
+    """The clips with two references wrong, one too long to align; an empty recording; a missing one."""
+    folder = tmp_path_factory.mktemp("corpus")
+    soundfile.write(folder / "empty.wav", np.zeros(0), 8000)
+    texts = [exact[0].text, "a b c d " * 9, "B мир", exact[3].text, exact[4].text]
+    rows = [dataclasses.replace(each, text=text) for each, text in zip(exact, texts, strict=True)]
+    rows.insert(1, Utterance("missing", str(folder / "missing.wav"), "a"))
+    Manifest([*rows, Utterance("empty", str(folder / "empty.wav"), "a b")]).write(folder / "test.jsonl")
+    return str(folder / "test.jsonl")
+
+
+@pytest.fixture(scope="module")
+def export(ctc_model, tmp_path_factory):
+    ctc_model.export(path := str(tmp_path_factory.mktemp("export") / "1"))
+    return path
+
+
+@pytest.mark.parametrize("batch_size", [1, 4, None])
+def test_every_readable_clip_gets_its_own_text(ctc_model, exact, corpus, batch_size, caplog):
+    result = evaluate(Recognizer(ctc_model, batch_size=batch_size), Manifest.read(corpus), loss=False)
+    assert all(exact.texts) and result.hypotheses == [*exact.texts, ""]
+    assert result.unreadable == ["missing"] and "missing.wav" in caplog.text
+    summary = result.summary()
+    references = [each.text.lower() for each in result.utterances]
+    assert summary["wer"] == pytest.approx(jiwer.wer(references, result.hypotheses))
+    assert (summary["normalization"], summary["wrong_utterances"], summary["loss"]) == (["lower"], 3, None)
+    assert summary["audio_seconds"] == pytest.approx(3.8) and summary["real_time_factor"] > 0
+
+
+def test_normalization_can_be_turned_off(ctc_model, corpus):
+    score = evaluate(Recognizer(ctc_model), Manifest.read(corpus), normalization=(), loss=False).score
+    assert (score.normalization, score.pairs[2].reference) == ((), "B мир")
+
+
+def test_loss_is_the_mean_over_the_clips_that_can_be_aligned(ctc_model, corpus):
+    manifest = Manifest.read(corpus)
+    losses = []
+    for utterance in (manifest[0], *manifest[3:6]):
+        outputs, labels = ctc_model(pad([utterance.load(8000)])), ctc_model.tokenizer.encode(utterance.text)
+        sparse = tf.sparse.from_dense(tf.constant([labels]))
+        loss = tf.nn.ctc_loss(sparse, outputs["logits"], None, outputs["logits_length"], False, blank_index=0)
+        losses.append(float(loss[0]))
+    result = evaluate(Recognizer(ctc_model, batch_size=4), manifest)
+    assert (result.loss, result.loss_utterances) == (pytest.approx(np.mean(losses), rel=1e-4), 4)
+
+
+def test_unreadable_clips_can_be_fatal(ctc_model, corpus):
+    with pytest.raises(AudioError, match=r"test.jsonl line 2: .*missing.wav"):
+        evaluate(Recognizer(ctc_model), Manifest.read(corpus), strict=True)
+    with pytest.raises(DataError, match="None of the 1 clips"):
+        evaluate(Recognizer(ctc_model), Manifest.read(corpus)[1:2])
+
+
+def test_the_command_on_an_export(export, exact, corpus, tmp_path, capsys):
+    hypotheses, page = tmp_path / "new/hyps.jsonl", tmp_path / "page.html"
+    evaluate_command(export, corpus, as_json=True, output=str(hypotheses), report=str(page), by=["speaker", "room"])
+    summary = json.loads(capsys.readouterr().out)
+    assert (summary["utterances"], summary["unreadable"], summary["loss"]) == (6, ["missing"], None)
+    assert (summary["by"]["speaker"]["bob"]["utterances"], summary["by"]["room"]["hall"]["utterances"]) == (2, 5)
+    rows = [json.loads(line) for line in hypotheses.read_text().splitlines()]
+    readable = [each for each in Manifest.read(corpus) if each.id != "missing"]
+    assert [(row["id"], row["audio_filepath"], row["text"], row["pred_text"]) for row in rows] == [
+        (each.id, each.audio_filepath, each.text, text) for each, text in zip(readable, [*exact.texts, ""], strict=True)
+    ]
+    assert "WER by room" in page.read_text() and page.read_text().count("data:audio/mpeg") == 2
+
+    evaluate_command(export, corpus, batch_size=2, max_batches=2)
+    printed = capsys.readouterr().out
+    assert "3, of which 2 with errors" in printed and "1 unreadable" in printed and "Real-time factor" in printed
+
+
+def test_mistakes_are_found_before_the_model_is_opened(corpus, tmp_path):
+    with pytest.raises(DataError, match="Did you mean 'speaker'"):
+        evaluate_command("absent.keras", corpus, by=["speakers"])
+    with pytest.raises(ConfigError, match="would be overwritten"):
+        evaluate_command("absent.keras", corpus, output=corpus)
+    with pytest.raises(ConfigError, match="is a folder"):
+        evaluate_command("absent.keras", corpus, report=str(tmp_path))

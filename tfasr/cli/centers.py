@@ -1,0 +1,34 @@
+"""`tfasr centers`."""
+
+from typing import Annotated
+
+import typer
+
+from tfasr.cli.console import progress
+from tfasr.cli.evaluate import Data, Strict, check_outputs
+
+
+def centers(
+    model: Annotated[str, typer.Argument(help="A model file, run folder or Hugging Face name.")],
+    data: Data,
+    out: Annotated[str, typer.Argument(help="The .npz file to write.")],
+    pairs: Annotated[int, typer.Option(min=0, metavar="N", help="How many of the closest pairs to list.")] = 10,
+    strict: Strict = False,
+) -> None:
+    """Save each token's mean encoder feature, and list the tokens that lie closest together."""
+    from tfasr.corpora import Manifest
+
+    manifest = Manifest.read(data)
+    check_outputs([out], [model, data])
+
+    from tfasr.evaluation import find_centers
+    from tfasr.loading import load
+
+    found = find_centers(load(model), manifest, strict=strict, progress=lambda rows: progress(rows, "Encoding"))
+    found.save(out)
+    print(
+        f"Wrote {out}: centres of {(found.counts > 0).sum():,} of {len(found.counts):,} tokens, from the"
+        f" {found.utterances:,} of {len(manifest):,} utterances that were recognized exactly."
+    )
+    for one, other, distance in found.closest_pairs(pairs):
+        print(f"{distance:8.3f}  {one}  {other}")

@@ -1,0 +1,86 @@
+"""`tfasr evaluate`."""
+
+from typing import Annotated
+
+import typer
+
+from tfasr import storage
+from tfasr.cli.console import progress
+from tfasr.cli.decoding_flags import BeamSize, Lm, LmWeight, Phrases, Temperature, WordBonus, decoding_overrides
+from tfasr.cli.score import NORMALIZE_HELP, AsJson, By, normalization_steps, print_summary
+from tfasr.errors import ConfigError
+
+Data = Annotated[str, typer.Argument(help="A manifest or corpus.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Stop at an unreadable clip instead of skipping it.")]
+
+_ROWS_IN_A_BATCH = 16  # for --max-batches, when batches are filled by seconds
+
+
+def check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
+    """Finds before the slow part that a result could not be written, or would overwrite another of the files."""
+    taken = set(map(storage.absolute, inputs))
+    for path in outputs:
+        if path is not None:
+            if storage.is_dir(path):
+                raise ConfigError(f"{path} is a folder. Name the file to write.")
+            if storage.absolute(path) in taken:
+                raise ConfigError(f"{path} is given twice, and would be overwritten. Write to another file.")
+            taken.add(storage.absolute(path))
+            storage.make_dirs(storage.parent(path))
+
+
+def evaluate(
+    model: Annotated[str, typer.Argument(help="A model file, run folder, export or Hugging Face name.")],
+    data: Data,
+    as_json: AsJson = False,
+    output: Annotated[str | None, typer.Option(metavar="HYPS.jsonl", help="Write each row with its pred_text.")] = None,
+    report: Annotated[str | None, typer.Option(metavar="PAGE.html", help="Write a page about the errors.")] = None,
+    by: By = None,
+    normalize: Annotated[
+        str | None, typer.Option(metavar="STEPS", help=f"{NORMALIZE_HELP} By default the model's.")
+    ] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="Clips in one batch.")] = None,
+    max_batches: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help=f"Only the first N batches, of {_ROWS_IN_A_BATCH} by default."),
+    ] = None,
+    strict: Strict = False,
+    loss: Annotated[bool, typer.Option(help="Also compute the loss, in a second pass.")] = True,
+    beam_size: BeamSize = None,
+    temperature: Temperature = None,
+    lm: Lm = None,
+    lm_weight: LmWeight = None,
+    word_bonus: WordBonus = None,
+    phrases: Phrases = None,
+) -> None:
+    """Recognize a corpus, and give its error rates, the loss and the speed."""
+    from tfasr.corpora import Manifest
+    from tfasr.scoring.scores import check_field, fields_of
+
+    steps = None if normalize is None else normalization_steps(normalize)
+    flags = decoding_overrides(
+        beam_size=beam_size, temperature=temperature, lm=lm, lm_weight=lm_weight, word_bonus=word_bonus, phrases=phrases
+    )
+    manifest = Manifest.read(data)
+    if max_batches:
+        manifest = manifest[: max_batches * (batch_size or _ROWS_IN_A_BATCH)]
+    for name in by or ():
+        check_field(name, map(fields_of, manifest))
+    check_outputs([output, report], [model, data])
+
+    from tfasr import evaluation
+    from tfasr.inference import Recognizer
+
+    result = evaluation.evaluate(
+        Recognizer(model, batch_size=batch_size, **flags),
+        manifest,
+        normalization=steps,
+        loss=loss,
+        strict=strict,
+        progress=lambda utterances: progress(utterances, "Recognizing"),
+    )
+    print_summary(result.summary(by=by or ()), as_json)
+    if output:
+        result.write_hypotheses(output)
+    if report:
+        result.write_report(report, title=f"{model} on {data}", by=by or ())

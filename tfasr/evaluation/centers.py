@@ -1,0 +1,99 @@
+"""Each token's mean encoder feature: the table that a centre loss starts from."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfasr import storage
+from tfasr.corpora import Utterance
+from tfasr.errors import DataError, ModelError
+from tfasr.evaluation.clips import Clips, Progress
+from tfasr.inference.forced import encode
+from tfasr.models import BaseModel, SpeechModel
+from tfasr.tokenizers import Tokenizer
+
+FORMAT_VERSION = 1
+MAX_SECONDS = 120.0  # attention over a longer clip may not fit in memory
+
+
+@dataclasses.dataclass(frozen=True)
+class Centers:
+    centers: np.ndarray  # float32 [V,D], zero where the count is
+    counts: np.ndarray  # int64 [V], in frames
+    tokens: Sequence[str]
+    utterances: int  # those recognized exactly
+
+    def save(self, path: storage.PathLike) -> None:
+        """An `.npz` that loads without pickle."""
+        with storage.staged(path) as temporary, open(temporary, "wb") as file:
+            tokens = np.array(self.tokens, np.str_)
+            np.savez(file, format_version=FORMAT_VERSION, centers=self.centers, counts=self.counts, tokens=tokens)
+
+    def closest_pairs(self, count: int) -> list[tuple[str, str, float]]:
+        """The tokens with the least Euclidean distance between their centres, nearest first. The blank is left out."""
+        seen = np.flatnonzero(self.counts[1:]) + 1
+        pairs = []
+        for at, token in enumerate(seen):
+            others = seen[at + 1 :]
+            distances = np.linalg.norm(self.centers[others] - self.centers[token], axis=1)
+            pairs += [(float(distances[each]), int(token), int(others[each])) for each in np.argsort(distances)[:count]]
+        return [(self.tokens[one], self.tokens[other], distance) for distance, one, other in sorted(pairs)[:count]]
+
+
+def find_centers(
+    model: BaseModel, utterances: Sequence[Utterance], *, strict: bool = False, progress: Progress = iter
+) -> Centers:
+    """Averages the frames where each token is the best, over the utterances that greedy decoding gets exactly right."""
+    if not isinstance(model, SpeechModel):
+        raise ModelError(f"Centres need the encoder of a SpeechModel, which {type(model).__name__} is not.")
+    tokenizer = model.tokenizer
+    sums, counts = np.zeros([tokenizer.vocab_size, model.encoder.width]), np.zeros(tokenizer.vocab_size, np.int64)
+    best_tokens = _ctc_tokens(model) if "ctc" in model.heads else _transducer_tokens(model)
+    exact = 0
+    for utterance, samples in Clips(utterances, model.sample_rate, strict=strict, progress=progress):
+        if len(samples) > MAX_SECONDS * model.sample_rate:
+            raise DataError(f"{utterance.where} lasts over {MAX_SECONDS:g} s. Cut it into segments, or leave it out.")
+        encoded = encode(model, samples)
+        emitted, tokens, frames = best_tokens(encoded)
+        if tokenizer.normalize(tokenizer.decode(emitted)) == tokenizer.normalize(utterance.text):
+            np.add.at(sums, tokens, encoded[frames])
+            np.add.at(counts, tokens, 1)
+            exact += 1
+    if not exact:
+        raise DataError("The model recognizes no utterance exactly, so it has no centres. Try its training data.")
+    centers = (sums / np.maximum(counts, 1)[:, None]).astype(np.float32)
+    return Centers(centers, counts, _token_names(tokenizer), exact)
+
+
+# From frames [T,D] to the ids of the text, then each (token, frame) to count as two arrays.
+_BestTokens = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+
+
+def _ctc_tokens(model: SpeechModel) -> _BestTokens:
+    def best_tokens(encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        best = model.heads["ctc"].log_probs(encoded).argmax(axis=1)
+        return best[np.diff(best, prepend=0) != 0], best, np.arange(len(best))
+
+    return best_tokens
+
+
+def _transducer_tokens(model: SpeechModel) -> _BestTokens:
+    @tf.function(input_signature=[tf.TensorSpec([None, model.encoder.width])], autograph=False)
+    def greedy(encoded: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        emissions = model.heads["transducer"].greedy(encoded[None], tf.shape(encoded)[:1], model.decoding)
+        return emissions.tokens[0], emissions.frames[0]
+
+    def best_tokens(encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        tokens, frames = map(np.asarray, greedy(encoded))
+        tokens, frames = tokens[tokens > 0], frames[tokens > 0]
+        blanks = np.setdiff1d(np.arange(len(encoded)), frames)
+        return tokens, np.concatenate([tokens, np.zeros_like(blanks)]), np.concatenate([frames, blanks])
+
+    return best_tokens
+
+
+def _token_names(tokenizer: Tokenizer) -> list[str]:
+    names = [piece.decode(errors="backslashreplace").replace(" ", "▁") for piece in tokenizer.piece_bytes]
+    return ["<blank>", *(name if name.isprintable() else repr(name)[1:-1] for name in names[1:])]
