@@ -14,7 +14,7 @@ class Wav2Vec2Settings(Settings):
     type: Literal["wav2vec2"] = "wav2vec2"
 
     normalize_audio: bool = True  # each recording to zero mean and unit variance
-    extractor_channels: tuple[PositiveInt, ...] = Field((512,) * 7, min_length=1)
+    extractor_channels: tuple[PositiveInt, ...] = Field(default=(512,) * 7, min_length=1)
     extractor_kernels: tuple[PositiveInt, ...] = (10, 3, 3, 3, 3, 2, 2)
     extractor_strides: tuple[PositiveInt, ...] = (5, 2, 2, 2, 2, 2, 2)
     extractor_bias: bool = False
@@ -31,8 +31,8 @@ class Wav2Vec2Settings(Settings):
 
     freeze_extractor: bool = True
     frozen_blocks: NonNegativeInt = 0  # the lowest blocks, together with everything below them
-    dropout: float = Field(0.1, ge=0, lt=1)
-    time_mask_share: float = Field(0.05, ge=0, lt=1)  # of the frames, before spans overlap
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    time_mask_share: float = Field(default=0.05, ge=0, lt=1)  # of the frames, before spans overlap
     time_mask_frames: PositiveInt = 10
 
     @pydantic.model_validator(mode="after")

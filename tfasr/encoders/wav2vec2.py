@@ -44,7 +44,8 @@ class Wav2Vec2Encoder(Encoder):
         self.extractor.build((None, None))
         self.projection_norm.build(features)
         self.projection.build(features)
-        for layer in (self.time_mask, self.position, self.norm, *self.blocks):
+        layer: keras.layers.Layer
+        for layer in [self.time_mask, self.position, self.norm, *self.blocks]:
             layer.build(frames)
 
         frozen = [self.extractor] if settings.freeze_extractor or settings.frozen_blocks else []

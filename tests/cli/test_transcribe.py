@@ -1,0 +1,90 @@
+"""`transcribe` and `align`, on the tiny random wav2vec 2.0 checkpoint."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import typer
+from typer.testing import CliRunner
+
+import tfasr
+from tfasr.cli.align import align
+from tfasr.cli.transcribe import transcribe
+from tfasr.errors import TfasrError
+
+CHECKPOINT = Path(__file__).parents[1] / "loading/wav2vec2/large"
+SAMPLES = {name: np.random.default_rng(seed).integers(-9000, 9000, 16000, np.int16) for seed, name in enumerate("ab")}
+
+app = typer.Typer()
+app.command()(transcribe)
+app.command()(align)
+
+
+@pytest.fixture(scope="module")
+def asr():
+    return tfasr.Recognizer(CHECKPOINT)
+
+
+@pytest.fixture
+def run(asr, tmp_path, monkeypatch):
+    """Runs a command beside a.wav and b.wav, with the model loaded and traced once."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tfasr.inference.recognizer.load_any", {"model": asr.model}.get)
+    for name, samples in SAMPLES.items():
+        soundfile.write(f"{name}.wav", samples, 16000)
+    return lambda line, input=None: CliRunner().invoke(app, line.split(), input, catch_exceptions=False)
+
+
+def test_a_bad_file_is_reported_and_the_rest_go_on(run, asr, caplog):
+    Path("bad.wav").write_text("not audio")
+    first, second = (each.text for each in asr.transcribe(["a.wav", "b.wav"]))
+    result = run("transcribe model a.wav bad.wav b.wav")
+    assert first != second
+    assert (result.exit_code, result.stdout) == (1, f"{first}\n\n{second}\n")
+    assert "Cannot read bad.wav" in caplog.text and "1 of 3 recordings" in caplog.text
+
+
+def test_json_has_a_line_for_each_recording(run):
+    result = run("transcribe model b.wav a.wav --format json --beam-size 3")
+    rows = [json.loads(line) for line in result.stdout.splitlines()]
+    assert [row["audio_filepath"] for row in rows] == ["b.wav", "a.wav"]
+    assert " ".join(word["text"] for word in rows[0]["words"]) == rows[0]["text"] == rows[0]["n_best"][0]["text"]
+
+
+def test_subtitles_go_to_a_file_each(run):
+    assert run("transcribe model a.wav b.wav --format vtt --output-dir out").stdout == ""
+    assert Path("out/b.vtt").read_text(encoding="utf-8") == run("transcribe model b.wav --format vtt").stdout
+
+
+def test_streams_and_standard_input_give_the_files_text(run, caplog):
+    text = run("transcribe model a.wav").stdout
+    assert run("transcribe model -", Path("a.wav").read_bytes()).stdout == text
+    assert run("transcribe model a.wav --stream").stdout == text
+    assert run("transcribe model - --stream --sample-rate 16000", SAMPLES["a"].tobytes() + b"\0").stdout == text
+    assert "needs the whole recording" in caplog.text
+    assert run("transcribe model - --stream", Path("a.wav").read_bytes()).exit_code == 1
+
+
+def test_align(run):
+    Path("said.txt").write_text("Ab,\r\nbé", encoding="utf-16")
+    words = json.loads(run("align model a.wav said.txt").stdout)["words"]
+    assert [word["text"] for word in words] == ["Ab,", "bé"]
+    assert run("align model a.wav --text Ab --format text").stdout.endswith("\tAb\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("transcribe model a.wav b.wav --format srt", "add --output-dir"),
+        ("transcribe model a.wav x/a.mp3 --output-dir out", "would both be written"),
+        ("transcribe model a.wav --sample-rate 8000", "is for raw samples"),
+        ("transcribe model c.wav", "no recording at c.wav"),
+        ("align model a.wav", "Give what is said once"),
+        ("align model a.wav --text=", "no words"),
+    ],
+)
+def test_mistakes_are_explained(run, line, message):
+    with pytest.raises(TfasrError, match=message):
+        run(line)

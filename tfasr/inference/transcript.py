@@ -1,0 +1,81 @@
+"""Transcripts, and how tokens with times become words with times."""
+
+import codecs
+import itertools
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tfasr.decoding import Decoded
+from tfasr.tokenizers import Tokenizer
+
+# Chinese and Japanese put no spaces between words, so each character is timed, with the punctuation after it.
+UNSPACED = re.compile(r"[\u3041-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
+_WORD = re.compile(rf"{UNSPACED.pattern}[^\w ]*|(?:(?!{UNSPACED.pattern})[^ ])+")
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    start: float
+    end: float
+    confidence: float  # the geometric mean of its tokens' acoustic probabilities
+    attached: bool = False  # no space comes before it, as in Chinese
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    words: tuple[Word, ...] = ()  # empty, whatever the text, from a model that gives no times
+    duration: float = 0.0  # of the recording
+    score: float = 0.0  # what the search ranked by, in natural-log units
+    n_best: tuple["Transcript", ...] = ()  # best first, this one included; their own `n_best` is empty
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def join_words(words: Iterable[Word]) -> str:
+    return "".join(word.text if word.attached else f" {word.text}" for word in words).lstrip(" ")
+
+
+def split_words(text: str) -> list[tuple[str, bool]]:
+    """Each word, and whether it is attached to the one before."""
+    return [(found[0], found.start() > 0 and text[found.start() - 1] != " ") for found in _WORD.finditer(text)]
+
+
+def timed_words(
+    decoded: Decoded, tokenizer: Tokenizer, start: float, end: float, words: Sequence[tuple[str, bool]] | None = None
+) -> list[Word]:
+    """The words of a result whose audio lies from `start` to `end`. `words` divides its text, if not the usual way."""
+    characters = iter(_timed_characters(decoded, tokenizer, end - start))
+    timed = []
+    for text, attached in split_words(decoded.text) if words is None else words:
+        starts, ends, tokens = zip(*itertools.islice(characters, len(text)), strict=True)
+        scores = [decoded.scores[index] for index in set().union(*tokens)]
+        confidence = min(math.exp(sum(scores) / len(scores)), 1.0)
+        timed.append(Word(text, round(start + starts[0], 3), round(start + ends[-1], 3), confidence, attached))
+    return timed
+
+
+def _timed_characters(decoded: Decoded, tokenizer: Tokenizer, duration: float) -> list[tuple[float, float, range]]:
+    """For each character but the spaces: its start, its end, and the positions of the tokens that spell it."""
+    utf8 = codecs.getincrementaldecoder("utf-8")("ignore")
+    spans: list[range] = []
+    first = 0
+    for index, token in enumerate(decoded.tokens):
+        if not utf8.getstate()[0]:  # else this token goes on with the bytes of a character
+            first = index
+        text = utf8.decode(tokenizer.piece_bytes[token]).replace(" ", "").replace("\ufffd", "")
+        spans += [range(first, index + 1)] * len(text)
+
+    # Characters that start together share their time evenly, so that no two words overlap.
+    groups = [(time, list(group)) for time, group in itertools.groupby(spans, lambda span: decoded.times[span[0]])]
+    characters = []
+    for (time, group), (following, _) in itertools.pairwise([*groups, (duration, [])]):
+        end = min(decoded.end_times[group[-1][-1]], following, duration)
+        start = min(time, end)
+        share = (end - start) / len(group)
+        characters += [(start + share * index, start + share * (index + 1), span) for index, span in enumerate(group)]
+    return characters

@@ -1,0 +1,188 @@
+"""wav2vec 2.0 checkpoints in transformers' format, from a folder or the Hugging Face Hub, without PyTorch."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors
+
+from tfasr import storage
+from tfasr.config.wav2vec2 import Wav2Vec2Settings
+from tfasr.errors import ModelError
+from tfasr.loading.wav2vec2_weights import Checkpoint, copy_encoder, copy_head
+from tfasr.models import SpeechModel
+from tfasr.tokenizers import CharacterTokenizer, Tokenizer
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_FILE_SUFFIXES = (".keras", ".h5", ".tflite", ".onnx", ".safetensors", ".json", ".jsonl", ".yaml", ".wav", ".mp3")
+_DESCRIPTIONS = [
+    "config.json",
+    "*processor_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "vocab.json",
+]
+_WEIGHTS = ["model.safetensors", "model-*-of-*.safetensors"]
+
+_SETTINGS = {  # ours: theirs. The defaults agree.
+    "extractor_channels": "conv_dim",
+    "extractor_kernels": "conv_kernel",
+    "extractor_strides": "conv_stride",
+    "extractor_bias": "conv_bias",
+    "extractor_norm": "feat_extract_norm",
+    "width": "hidden_size",
+    "blocks": "num_hidden_layers",
+    "attention_heads": "num_attention_heads",
+    "feed_forward_width": "intermediate_size",
+    "position_kernel": "num_conv_pos_embeddings",
+    "position_groups": "num_conv_pos_embedding_groups",
+    "pre_norm": "do_stable_layer_norm",
+    "norm_epsilon": "layer_norm_eps",
+}
+_REQUIRED = {"hidden_act": "gelu", "feat_extract_activation": "gelu", "add_adapter": False, "adapter_attn_dim": None}
+
+
+def is_pretrained(name: storage.PathLike) -> bool:
+    """Whether this is a transformers folder, or looks like a Hub name and not like a path. Never asks the Hub."""
+    if _is_hub_name(name):
+        return True
+    if not (storage.is_dir(name) and storage.exists(storage.join(name, "config.json"))):
+        return False
+    return "model_type" in _read_json(name, "config.json")
+
+
+def load_pretrained(name: storage.PathLike, *, tokenizer: Tokenizer | None = None) -> SpeechModel:
+    """The checkpoint as a CTC model, whose blank is id 0.
+
+    With another `tokenizer` the head is new and untrained. A checkpoint that has no head, such as XLS-R, needs one.
+    """
+    folder = _fetch(name, _DESCRIPTIONS)  # first, so that an unsupported model fails before a large download
+    config = _read_json(folder, "config.json")
+    features = _read_json(folder, "processor_config.json").get("feature_extractor", {})
+    features |= _read_json(folder, "preprocessor_config.json")
+    settings = _settings(name, config, features)
+    rows: list[int | None] = []
+    if tokenizer is None:
+        tokenizer, rows = _vocabulary(name, folder, config)
+    with _checkpoint(name, _fetch(name, _WEIGHTS)) as checkpoint:
+        model = SpeechModel(
+            tokenizer, encoder=settings.to_dict(), heads=["ctc"], sample_rate=features.get("sampling_rate", 16000)
+        )
+        model.make()
+        copy_encoder(checkpoint, model.encoder)
+        if rows:
+            copy_head(checkpoint, model.heads["ctc"].projection, rows)
+    return model
+
+
+def _is_hub_name(name: storage.PathLike) -> bool:
+    # `runs/typo` beside a real `runs` is a mistyped path, and is not sent to the Hub.
+    shaped = isinstance(name, str) and _HUB_NAME.fullmatch(name) and not name.lower().endswith(_FILE_SUFFIXES)
+    return bool(shaped) and not os.path.exists(os.path.dirname(name))
+
+
+def _fetch(name: storage.PathLike, patterns: list[str]) -> str:
+    """A folder, local or not, that holds those of the model's files that match."""
+    if not _is_hub_name(name):
+        return os.fspath(name)
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    missing = f"There is no file or folder '{name}', and"
+    try:
+        return str(huggingface_hub.snapshot_download(str(name), allow_patterns=patterns))
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise ModelError(
+            f"{missing} the Hugging Face Hub has no open model of that name. Check the spelling; a private or gated "
+            "model needs HF_TOKEN."
+        ) from error
+    except Exception as error:  # the Hub's client lets through those of whichever HTTP library it uses
+        raise ModelError(
+            f"{missing} no model of that name could be fetched from the Hugging Face Hub ({type(error).__name__}). "
+            "Check the spelling and the network, or download the model elsewhere and name its folder."
+        ) from error
+
+
+def _read_json(folder: storage.PathLike, file: str) -> dict[str, Any]:
+    """The file's keys and values, or none if there is no such file."""
+    path = storage.join(folder, file)
+    if not storage.exists(path):
+        return {}
+    try:
+        values = json.loads(storage.read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ModelError(f"{path} is not valid JSON: {error}. Download it again.") from error
+    if not isinstance(values, dict):
+        raise ModelError(f"{path} should hold keys and values, as transformers writes it.")
+    return values
+
+
+def _settings(name: storage.PathLike, config: dict[str, Any], features: dict[str, Any]) -> Wav2Vec2Settings:
+    if config.get("model_type") != "wav2vec2":
+        found = f"a '{config['model_type']}' model" if "model_type" in config else "not a transformers model"
+        raise ModelError(f"{name} is {found}. Only 'wav2vec2' models, such as facebook/wav2vec2-base-960h, load.")
+    for key, supported in _REQUIRED.items():
+        if config.get(key, supported) != supported:
+            raise ModelError(f"{name} has {key}={config[key]!r} in config.json. Only {supported!r} is supported.")
+    values = {ours: config[theirs] for ours, theirs in _SETTINGS.items() if theirs in config}
+    values["normalize_audio"] = features.get("do_normalize", True)
+    return Wav2Vec2Settings.parse(values, source=f"config.json of {name}")
+
+
+def _vocabulary(name: storage.PathLike, folder: str, config: dict[str, Any]) -> tuple[Tokenizer, list[int | None]]:
+    """Our tokenizer, and for each of its ids the checkpoint's: None for an unknown token that it lacks."""
+    ids = _read_json(folder, "vocab.json")
+    if not ids or any("PreTraining" in each for each in config.get("architectures") or ()):
+        raise ModelError(
+            f"{name} has no vocab.json or no CTC head, so it cannot transcribe. To fine-tune it, give the recipe a "
+            "`tokenizer` section, or call tfasr.loading.pretrained.load_pretrained(name, tokenizer=...)."
+        )
+    options: dict[str, Any] = {"pad_token": "<pad>", "unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+    for file in ("special_tokens_map.json", "tokenizer_config.json"):
+        for key, value in _read_json(folder, file).items():
+            options[key] = value.get("content") if isinstance(value, dict) else value
+    size = config.get("vocab_size", 32)
+    blank = ids.get(options["pad_token"], config.get("pad_token_id", 0))
+    if not all(isinstance(index, int) and index >= 0 for index in (*ids.values(), size, blank)) or blank >= size:
+        raise ModelError(f"vocab.json of {name} should give each token one id, and the blank's must be below {size}.")
+    if "Phoneme" in str(options.get("tokenizer_class")):
+        raise ModelError(f"{name} writes phonemes. Only models that write characters are supported.")
+
+    spelled = {index: token.lower() if options.get("do_lower_case") else token for token, index in ids.items()}
+    spelled |= {ids.get(options[f"{role}_token"]): "" for role in ("pad", "unk", "bos", "eos")}
+    spelled |= {ids.get(options.get("word_delimiter_token", "|")): " ", blank: "", None: ""}
+    rows: list[int | None] = [blank, *(index for index in range(size) if index != blank)]
+    unknown = ids.get(options["unk_token"])
+    if unknown not in rows[1:]:
+        rows.append(unknown := None)
+    pieces = [spelled.get(row, "") for row in rows]
+    return CharacterTokenizer(pieces, unknown_id=rows.index(unknown), normalization=_case_of(pieces)), rows
+
+
+def _case_of(pieces: Sequence[str]) -> list[str]:
+    """The normalization that lets a vocabulary of one case spell transcripts of any."""
+    letters = "".join(pieces)
+    return ["upper"] if letters.isupper() else ["lower"] if letters.islower() else []
+
+
+@contextlib.contextmanager
+def _checkpoint(name: storage.PathLike, folder: str) -> Iterator[Checkpoint]:
+    files = [file for file in storage.list_dir(folder) if any(Path(file).match(each) for each in _WEIGHTS)]
+    if not files:
+        raise ModelError(
+            f"{name} has no model.safetensors. Weights in pytorch_model.bin are a pickle, which can run code and is "
+            "not read. Convert them with transformers: from_pretrained(name).save_pretrained(folder)."
+        )
+    with contextlib.ExitStack() as stack:
+        try:
+            paths = [stack.enter_context(storage.local_copy(storage.join(folder, file))) for file in files]
+            shards = [stack.enter_context(safetensors.safe_open(path, "numpy")) for path in paths]
+        except safetensors.SafetensorError as error:
+            raise ModelError(
+                f"The weights of {name} are damaged or cut short ({error}). Download them again."
+            ) from error
+        yield Checkpoint(str(name), shards)
