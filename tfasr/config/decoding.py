@@ -1,6 +1,7 @@
 """How a model's outputs become text."""
 
 import logging
+import math
 import os
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
@@ -22,7 +23,7 @@ class DecodingSettings(Settings):
 
     head: Literal["ctc", "transducer"] | None = None  # None leaves the choice to the model
     beam_size: int = Field(0, ge=0, le=10_000)  # 0 is greedy
-    beam_margin: float = Field(10.0, gt=0, le=100)  # tokens and paths this far below the best are dropped
+    beam_margin: float | None = Field(None, gt=0, le=100)  # see `token_margin`
     temperature: float = Field(1.0, ge=0.01)  # of the acoustic model
     max_symbols_per_frame: int = Field(5, ge=1, le=100)
 
@@ -52,6 +53,16 @@ class DecodingSettings(Settings):
     @classmethod
     def _one_phrase_as_list(cls, phrases: Any) -> Any:
         return (phrases,) if isinstance(phrases, str) else phrases
+
+    @property
+    def token_margin(self) -> float:
+        """How far below a frame's best token another is still tried: further for wide beams, and for phrases."""
+        return self.beam_margin or max(5.0, 1.8 * math.log(self.beam_size or 1)) + (5.0 if self.phrases else 0.0)
+
+    @property
+    def path_margin(self) -> float:
+        """How far below the best path another is still kept."""
+        return self.token_margin + 3.0
 
     def override(self, **changes: Any) -> Self:
         """A copy with a caller's choices, of which None means "as stored".

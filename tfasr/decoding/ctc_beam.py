@@ -15,6 +15,7 @@ from tfasr.decoding.scorer import Scorer
 # on logarithms. A path is (total, prefix, share ending in a blank, share ending in a token, the trail of each share).
 _Path = tuple[float, Prefix, float, float, Trail, Trail]
 _LARGEST_GAIN = 200.0  # keeps a scorer's factor within the range of a float
+_TOTAL = itemgetter(0)
 
 
 def ctc_beam_search(
@@ -32,6 +33,7 @@ def ctc_beam_search(
         frames[row][token] = choice
 
     beam: list[_Path] = [(1.0, Prefix.empty(scorer), 1.0, 0.0, None, None)]
+    margin = math.exp(-settings.path_margin)
     log_scale = 0.0
     after_silence = True
     for frame, (blank, offered) in enumerate(zip(np.exp(softened[:, 0]).tolist(), frames, strict=True)):
@@ -39,7 +41,7 @@ def ctc_beam_search(
             log_scale += math.log(blank)
             continue
         log_scale += math.log(beam[0][0])
-        beam = _advance(beam, frame, blank, offered, settings, scorer)
+        beam = _advance(beam, frame, blank, offered, settings, margin, scorer)
         after_silence = not offered
     return best_first(
         (
@@ -56,6 +58,7 @@ def _advance(
     blank: float,
     offered: dict[int, tuple[float, float]],
     settings: DecodingSettings,
+    margin: float,
     scorer: Scorer | None,
 ) -> list[_Path]:
     """The beam one frame later, divided by its former best total.
@@ -88,23 +91,23 @@ def _advance(
         paths.append((in_blank + in_token, prefix, in_blank, in_token, trail, token_trail))
 
     # New prefixes. Each has one source, so a hopeless one can be dropped before it is built or scored.
-    margin = math.exp(-settings.beam_margin)
-    if offered:
-        floor = margin * max(blank, next(iter(offered.values()))[0])
-        if scorer is None and len(paths) == settings.beam_size:
-            floor = max(floor, min(map(itemgetter(0), paths)))
+    floor = 0.0
+    for token, (probability, score) in offered.items():
         for path in beam:
-            for token, (probability, score) in offered.items():
-                if path[0] * scale * probability < floor:
-                    break
-                child = path[1].child(token, scorer)
-                if child not in by_prefix:
-                    share, trail = _share_before(token, path)
-                    total = share * scale * probability * _factor(child.gain)
-                    paths.append((total, child, 0.0, total, None, (trail, frame, frame + 1, score)))
-
-    paths.sort(key=itemgetter(0), reverse=True)
-    del paths[settings.beam_size :]
+            if path[0] * scale * probability < floor:
+                break
+            child = path[1].child(token, scorer)
+            if child not in by_prefix:
+                share, trail = _share_before(token, path)
+                total = share * scale * probability * _factor(child.gain)
+                paths.append((total, child, 0.0, total, None, (trail, frame, frame + 1, score)))
+        paths.sort(key=_TOTAL, reverse=True)
+        del paths[settings.beam_size :]
+        floor = margin * paths[0][0]
+        if len(paths) == settings.beam_size and not settings.phrases:  # a boost may yet lift a weak path into the beam
+            floor = max(floor, paths[-1][0])
+    if not offered:
+        paths.sort(key=_TOTAL, reverse=True)
     while paths[-1][0] < margin * paths[0][0]:
         paths.pop()
     return paths
@@ -119,4 +122,4 @@ def _share_before(token: int, path: _Path) -> tuple[float, Trail]:
 
 
 def _factor(gain: float) -> float:
-    return math.exp(min(max(gain, -_LARGEST_GAIN), _LARGEST_GAIN)) if gain else 1.0
+    return math.exp(gain if -_LARGEST_GAIN < gain < _LARGEST_GAIN else math.copysign(_LARGEST_GAIN, gain))

@@ -55,7 +55,7 @@ def candidates(log_probs: np.ndarray, settings: DecodingSettings) -> tuple[np.nd
 
     The model alone decides this, so no weight or boost can bring in a token that was clearly not spoken.
     """
-    floor = log_probs.max(axis=1, keepdims=True) - settings.beam_margin
+    floor = log_probs.max(axis=1, keepdims=True) - settings.token_margin
     rows, tokens = np.nonzero(log_probs[:, 1:] >= floor)
     order = np.lexsort((-log_probs[rows, tokens + 1], rows))
     rank_in_row = np.arange(len(rows)) - np.searchsorted(rows, rows)

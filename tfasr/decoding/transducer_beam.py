@@ -63,7 +63,7 @@ def _emit(
     rivals = heapq.nlargest(settings.beam_size, (path.score for path in leaving.values()))
     cutoff = rivals[-1] if len(rivals) == settings.beam_size else -math.inf
     scores = np.array([path.score for path in active])[rows] + softened[rows, tokens]
-    near = scores >= max(rivals[0], scores.max()) - settings.beam_margin
+    near = scores >= max(rivals[0], scores.max()) - settings.path_margin
     longer = []
     for row, token, score in zip(rows[near].tolist(), tokens[near].tolist(), scores[near].tolist(), strict=True):
         _, prefix, trail = active[row]
@@ -91,4 +91,5 @@ def _merge(paths: dict[Prefix, _Path], path: _Path) -> None:
 
 def _prune(paths: list[_Path], settings: DecodingSettings) -> list[_Path]:
     paths.sort(key=lambda path: -path.score)
-    return [path for path in paths[: settings.beam_size] if path.score >= paths[0].score - settings.beam_margin]
+    margin = settings.path_margin
+    return [path for path in paths[: settings.beam_size] if path.score >= paths[0].score - margin]

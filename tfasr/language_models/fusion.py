@@ -1,7 +1,7 @@
 """Builds the one scorer that decoding settings describe."""
 
 import os
-from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tfasr.config.decoding import DecodingSettings
@@ -15,24 +15,33 @@ if TYPE_CHECKING:
 
 
 class WeightedSum:
-    """A `tfasr.decoding.Scorer` made of others, each with its weight."""
+    """A `tfasr.decoding.Scorer` made of others. Each scorer and weight is keyed by the name of the weight's setting."""
 
-    def __init__(self, parts: list[tuple[Any, float]]) -> None:
-        self._parts = parts
+    def __init__(self, scorers: dict[str, Any], weights: dict[str, float]) -> None:
+        self._scorers = scorers
+        self._weights = weights
+        self._parts = [(scorer, weights[name]) for name, scorer in scorers.items() if weights[name]]
+        # Paths that differ only in their past meet in the same state, except in a neural LM, which forgets nothing.
+        is_neural = any(isinstance(scorer, NeuralScorer) for scorer, _ in self._parts)
+        self.step = self._step if is_neural else lru_cache(1 << 14)(self._step)
 
-    def start(self) -> list[Any]:
-        return [scorer.start() for scorer, _ in self._parts]
+    def reweighted(self, **weights: float) -> "WeightedSum":
+        """The same scorers, which are costly to load, under other weights."""
+        return WeightedSum(self._scorers, self._weights | weights)
 
-    def step(self, state: list[Any], token: int) -> tuple[list[Any], float]:
+    def start(self) -> tuple[Any, ...]:
+        return tuple(scorer.start() for scorer, _ in self._parts)
+
+    def _step(self, state: tuple[Any, ...], token: int) -> tuple[tuple[Any, ...], float]:
         following = []
         total = 0.0
         for (scorer, weight), part in zip(self._parts, state, strict=True):
             part, gain = scorer.step(part, token)
             following.append(part)
             total += weight * gain
-        return following, total
+        return tuple(following), total
 
-    def finish(self, state: list[Any]) -> float:
+    def finish(self, state: tuple[Any, ...]) -> float:
         return sum(weight * scorer.finish(part) for (scorer, weight), part in zip(self._parts, state, strict=True))
 
 
@@ -41,29 +50,30 @@ def load_lm(path: str | os.PathLike[str]) -> NgramModel | NeuralLm:
     return NeuralLm.load(path) if is_neural_lm(path) else read_arpa(path)
 
 
-def make_scorer(
-    settings: DecodingSettings, tokenizer: "Tokenizer", *, load: Callable[[str], NgramModel | NeuralLm] = load_lm
-) -> WeightedSum | None:
+def make_scorer(settings: DecodingSettings, tokenizer: "Tokenizer") -> WeightedSum | None:
     """The settings' language models, word bonus and phrases together, or None if they have none.
 
-    Each call reads the files anew, unless `load` caches them.
+    Each call reads the files anew, so keep the result.
     """
     phrases = spell_phrases(settings.phrases, tokenizer) if settings.phrase_boost else []
-    parts: list[tuple[Any, float]] = []
-    for path, weight in ((settings.lm, settings.lm_weight), (settings.second_lm, settings.second_lm_weight)):
-        if not (path and weight):
-            continue
-        model = load(path)
-        if isinstance(model, NeuralLm):
-            parts.append((NeuralScorer(model, tokenizer, source=path, temperature=settings.lm_temperature), weight))
-        elif is_over_tokens(model):
-            parts.append((TokenNgramScorer(model, tokenizer, source=path), weight))
-        else:
-            parts.append(
-                (WordNgramScorer(model, tokenizer, source=path, extra_words=" ".join(phrases).split()), weight)
-            )
+    scorers: dict[str, Any] = {}
+    if settings.lm and settings.lm_weight:
+        scorers["lm_weight"] = _lm_scorer(settings.lm, tokenizer, settings.lm_temperature, phrases)
+    if settings.second_lm and settings.second_lm_weight:
+        scorers["second_lm_weight"] = _lm_scorer(settings.second_lm, tokenizer, settings.lm_temperature, phrases)
     if settings.word_bonus:
-        parts.append((WordCounter(tokenizer), settings.word_bonus))
+        scorers["word_bonus"] = WordCounter(tokenizer)
+    weights = {name: getattr(settings, name) for name in scorers}
     if phrases:
-        parts.append((PhraseScorer(phrases, tokenizer, boost=settings.phrase_boost), 1.0))
-    return WeightedSum(parts) if parts else None
+        scorers["phrases"] = PhraseScorer(phrases, tokenizer, boost=settings.phrase_boost)
+        weights["phrases"] = 1.0
+    return WeightedSum(scorers, weights) if scorers else None
+
+
+def _lm_scorer(path: str, tokenizer: "Tokenizer", temperature: float, phrases: list[str]) -> Any:
+    model = load_lm(path)
+    if isinstance(model, NeuralLm):
+        return NeuralScorer(model, tokenizer, source=path, temperature=temperature)
+    if is_over_tokens(model):
+        return TokenNgramScorer(model, tokenizer, source=path)
+    return WordNgramScorer(model, tokenizer, source=path, extra_words=" ".join(phrases).split())

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-SPELLING_COST = 2.5  # of each character of an unknown word: roughly the entropy of a letter, in natural-log units
+SPELLING_COST = 3.3  # of each character of an unknown word: the log-probability of one letter among 27
 _CACHE_SIZE = 1 << 16
 _BOUNDARY = "▁".encode()
 _BOUNDARY_NAMES = (_BOUNDARY, b"<space>", b"|")

@@ -1,0 +1,175 @@
+"""`tfasr lm`: trains language models, and finds their weights."""
+
+import dataclasses
+import json
+import math
+import re
+from typing import Annotated, Literal
+
+import typer
+
+from tfasr import storage
+from tfasr.cli.console import progress
+from tfasr.cli.decoding_flags import BeamSize, Lm, Phrases, Temperature, decoding_overrides
+from tfasr.cli.evaluate import check_outputs
+from tfasr.cli.score import NORMALIZE_HELP, AsJson, normalization_steps
+from tfasr.errors import ConfigError, DataError, ModelError
+
+app = typer.Typer(help="Train a language model, and tune its weight.", no_args_is_help=True)
+
+_CORPUS_NAME = re.compile(r"\.(jsonl?|ndjson|csv|tsv|scp|fileids|transcription|trans\.txt)(\.gz)?$", re.IGNORECASE)
+_CORPUS_LINE = re.compile(r'^\s*(\[\s*)?\{\s*"|audio_filepath|\w\.(wav|flac|mp3|ogg|opus|m4a|sph)\b', re.IGNORECASE)
+_SAMPLE_SIZE = 2000  # sentences of the training text that its perplexity is measured on
+
+
+@app.command()
+def train(
+    text: Annotated[str, typer.Argument(help="A text file with one sentence a line, or a manifest or corpus.")],
+    out: Annotated[str, typer.Argument(help="The file to write. An n-gram named .gz is compressed.")],
+    kind: Annotated[Literal["ngram", "lstm", "transformer"], typer.Option("--type", help="What to train.")] = "ngram",
+    model: Annotated[str | None, typer.Option(help="The model whose tokenizer and normalization to use.")] = None,
+    dev: Annotated[str | None, typer.Option(help="Held-out text or data, to measure perplexity on.")] = None,
+    normalize: Annotated[str | None, typer.Option(metavar="STEPS", help=NORMALIZE_HELP)] = None,
+    order: Annotated[int, typer.Option(help="An n-gram's order.")] = 3,
+    tokens: Annotated[bool, typer.Option("--tokens", help="An n-gram over the model's tokens, not words.")] = False,
+    width: Annotated[int, typer.Option(help="A neural LM's width.")] = 256,
+    layers: Annotated[int, typer.Option(help="A neural LM's depth.")] = 2,
+    epochs: Annotated[int, typer.Option(help="A neural LM's passes over the text.")] = 10,
+    learning_rate: Annotated[float, typer.Option(help="A neural LM's peak learning rate.")] = 2e-3,
+    as_json: AsJson = False,
+) -> None:
+    """Build a Kneser-Ney n-gram or train a neural LM, and report its perplexity."""
+    from tfasr.language_models import NeuralLmSettings, measure_perplexity, train_ngram
+
+    over_tokens = tokens or kind != "ngram"
+    if over_tokens and not model:
+        raise ConfigError("A language model over tokens needs a tokenizer. Name the speech model with --model.")
+    check_outputs([out], [path for path in (text, dev, model) if path])
+    network = None if kind == "ngram" else NeuralLmSettings.parse({"type": kind, "width": width, "layers": layers})
+    steps = normalization_steps(normalize) if normalize else ()
+    texts, dev_texts = _read_texts(text, steps), _read_texts(dev, steps) if dev else None
+
+    tokenizer = None
+    if model:
+        from tfasr.loading import load_any
+
+        tokenizer = load_any(model).tokenizer
+        texts = [tokenizer.normalize(each) for each in texts]
+        dev_texts = dev_texts and [tokenizer.normalize(each) for each in dev_texts]
+    if network and tokenizer:
+        import keras
+
+        from tfasr.language_models.neural_training import train_neural_lm
+
+        keras.utils.set_random_seed(0)
+        train_neural_lm(
+            texts,
+            out,
+            tokenizer=tokenizer,
+            network=network,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            dev_texts=dev_texts,
+        )
+    else:
+        tokenizer = tokenizer if over_tokens else None
+        train_ngram(texts, out, order=order, tokenizer=tokenizer)
+
+    result = measure_perplexity(out, dev_texts or texts[:: math.ceil(len(texts) / _SAMPLE_SIZE)], tokenizer=tokenizer)
+    unit = "token" if over_tokens else "word"
+    if as_json:
+        report = {"perplexity": result.per_unit, "unit": unit, "measured_on": dev or text, "held_out": bool(dev)}
+        typer.echo(json.dumps(report | dataclasses.asdict(result)))
+        return
+    per_word = f" ({result.per_word:.2f} a word)" if over_tokens else ""
+    measured_on = dev or "the training text, which flatters it (see --dev)"
+    typer.echo(f"Perplexity {result.per_unit:.2f} a {unit}{per_word} on {measured_on}.")
+    typer.echo(f"{result.unknown} of {result.units} {unit}s are unknown.")
+
+
+@app.command()
+def tune(
+    model: Annotated[str, typer.Argument(help="A model file, a run folder or a pretrained model.")],
+    data: Annotated[str, typer.Argument(help="A dev set: a manifest or corpus. Never the test set.")],
+    lm: Lm = None,
+    lm_weights: Annotated[str, typer.Option(help="The weights to try for the first LM.")] = "0,0.25,0.5,0.75,1,1.5",
+    word_bonuses: Annotated[str, typer.Option(help="The word bonuses to try.")] = "-1,0,1,2,3",
+    beam_size: BeamSize = None,
+    temperature: Temperature = None,
+    phrases: Phrases = None,
+    save: Annotated[str | None, typer.Option(help="Write the model here, with the LM and the best settings.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the LM weight and word bonus with the lowest word error rate."""
+    from tfasr.corpora import Manifest
+
+    weights, bonuses = _numbers(lm_weights, "--lm-weights"), _numbers(word_bonuses, "--word-bonuses")
+    if beam_size == 0:
+        raise ConfigError("Greedy decoding has no weights to tune. Give a --beam-size of at least 1.")
+    if save and not save.endswith(".keras"):
+        raise ConfigError(f"--save writes a model, so {save} must end in .keras.")
+    check_outputs([save], [data, *(lm or ())])
+    overrides = decoding_overrides(lm=lm, beam_size=beam_size, temperature=temperature, phrases=phrases)
+    manifest = Manifest.read(data)
+
+    from tfasr.evaluation.tuning import tune_weights
+    from tfasr.loading import load_any
+    from tfasr.models import SpeechModel
+
+    loaded = load_any(model)
+    if not isinstance(loaded, SpeechModel):
+        raise ModelError(f"{model} has no beam search to tune. Give a SpeechModel's .keras file or run folder.")
+    settings = loaded.decoding.override(**overrides)
+    trials = tune_weights(
+        loaded,
+        manifest,
+        settings,
+        lm_weights=weights,
+        word_bonuses=bonuses,
+        progress=lambda clips: progress(clips, "Tuning"),
+    )
+    rows = [
+        {"lm_weight": each.lm_weight, "word_bonus": each.word_bonus, "beam_size": each.beam_size, "wer": counts.rate}
+        for each, counts in trials
+    ]
+    normalization = list(loaded.tokenizer.normalization)
+    if as_json:
+        typer.echo(json.dumps({"best": rows[0], "trials": rows, "normalization": normalization}))
+    else:
+        typer.echo(f"weight   bonus     WER  (normalization: {', '.join(normalization) or 'none'})")
+        for row in rows:
+            typer.echo("{lm_weight:6g} {word_bonus:7g} {wer:7.2%}".format_map(row))
+        typer.echo(
+            "Best: --beam-size {beam_size} --lm-weight {lm_weight:g} --word-bonus {word_bonus:g}".format_map(rows[0])
+        )
+    if save:
+        loaded.decoding = trials[0].settings
+        loaded.save(save, include_optimizer=False)
+
+
+def _read_texts(path: str, steps: tuple[str, ...]) -> list[str]:
+    """The transcripts of a corpus, or else the lines of a text file."""
+    from tfasr.corpora import Manifest
+    from tfasr.text import normalize
+
+    is_corpus = (
+        storage.is_dir(path)
+        or _CORPUS_NAME.search(path)
+        or (
+            storage.name(path) == "text"
+            and storage.exists(storage.join(storage.parent(storage.absolute(path)), "wav.scp"))
+        )
+        or _CORPUS_LINE.search(next(filter(str.strip, storage.read_lines(path)), ""))
+    )
+    lines = Manifest.read(path).texts if is_corpus else storage.read_lines(path)
+    texts = [text for line in lines if (text := normalize(line, steps))]
+    if not texts:
+        raise DataError(f"{path} holds no text.")
+    return texts
+
+
+def _numbers(listed: str, flag: str) -> list[float]:
+    try:
+        return list(dict.fromkeys(float(each) for each in listed.split(",")))
+    except ValueError:
+        raise ConfigError(f"{flag} takes numbers with commas between them, such as 0,0.5,1, not '{listed}'.") from None
