@@ -37,7 +37,9 @@ def write(name: str, tokens: list[str], pad: str, unknown: str, layout: dict[str
     with torch.no_grad():
         for weight in model.parameters():  # norms and biases too, so that a swap of any two would show
             weight += 0.2 * torch.randn_like(weight)
-        logits = model(features(audio.astype(np.float32), sampling_rate=16000, return_tensors="pt").input_values).logits
+        inputs = features(audio.astype(np.float32), sampling_rate=16000, return_tensors="pt").input_values
+        model.lm_head.bias -= model(inputs).logits[0].mean(0)  # or else one token would win every frame
+        logits = model(inputs).logits
     for part in (model, tokenizer, features):
         part.save_pretrained(folder)
     np.savez(folder / "reference.npz", audio=audio, logits=logits[0].numpy())

@@ -27,6 +27,7 @@ _DESCRIPTIONS = [
     "vocab.json",
 ]
 _WEIGHTS = ["model.safetensors", "model-*-of-*.safetensors"]
+_ENOUGH = ["model.safetensors", "config.json", "preprocessor_config.json", "tokenizer_config.json", "vocab.json"]
 
 _SETTINGS = {  # ours: theirs. The defaults agree.
     "extractor_channels": "conv_dim",
@@ -94,6 +95,9 @@ def _fetch(name: storage.PathLike, patterns: list[str]) -> str:
 
     missing = f"There is no file or folder '{name}', and"
     try:
+        cached = [huggingface_hub.try_to_load_from_cache(str(name), file) for file in _ENOUGH]
+        if all(isinstance(path, str) for path in cached):  # then the model neither waits for the Hub nor changes
+            return os.path.dirname(str(cached[0]))
         return str(huggingface_hub.snapshot_download(str(name), allow_patterns=patterns))
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
         raise ModelError(
