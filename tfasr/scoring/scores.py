@@ -25,7 +25,8 @@ class Pair:
 
 def fields_of(utterance: Any) -> dict[str, Any]:
     """A corpus's `Utterance` as the row of a manifest."""
-    return utterance.extra | {name: getattr(utterance, name) for name in ("id", "audio_filepath", "text", "speaker")}
+    names = ("id", "audio_filepath", "offset", "duration", "text", "speaker")
+    return utterance.extra | {name: getattr(utterance, name) for name in names}
 
 
 def check_field(name: str, rows: Iterable[Mapping[str, Any]]) -> None:
