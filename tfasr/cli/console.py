@@ -1,5 +1,6 @@
 """Standard error: logs and progress bars."""
 
+import logging
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -8,9 +9,23 @@ from rich.progress import track
 
 Item = TypeVar("Item")
 
-console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
     """Yields the items under a bar, which is drawn only on a terminal."""
     return track(items, description, total=total, console=console, transient=True, disable=not console.is_terminal)
+
+
+class _ConsoleHandler(logging.Handler):
+    """Prints through the console, so that lines land above a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        console.print(f"Warning: {record.getMessage()}" if record.levelno == logging.WARNING else record.getMessage())
+
+
+def show_logs() -> None:
+    logger = logging.getLogger("tfasr")
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logger.handlers = [_ConsoleHandler(logging.INFO)]

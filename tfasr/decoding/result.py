@@ -1,9 +1,13 @@
 """What decoders return."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
+
+from tfasr.tokenizers import Tokenizer
 
 
 class Emissions(NamedTuple):
@@ -37,3 +41,32 @@ class Decoded:
     scores: tuple[float, ...]  # each token's acoustic log-probability
     score: float
     n_best: tuple["Decoded", ...] = ()  # best first, this result included; their own `n_best` is empty
+
+
+def unbatch(emissions: Emissions) -> list[Hypothesis]:
+    """Each row of an eager batch. A greedy path's score is the sum of its tokens' scores."""
+    paths = []
+    for row in zip(*map(np.asarray, emissions), strict=True):
+        tokens, frames, end_frames, scores = (tuple(field[row[0] != 0].tolist()) for field in row)
+        paths.append(Hypothesis(tokens, frames, end_frames, scores, sum(scores)))
+    return paths
+
+
+def describe(hypotheses: Sequence[Hypothesis], tokenizer: Tokenizer, frame_seconds: float) -> Decoded:
+    """Paths in frames, best first, as one result in text and seconds."""
+
+    def seconds(frames: Sequence[int]) -> tuple[float, ...]:
+        return tuple(round(frame * frame_seconds, 6) for frame in frames)
+
+    n_best = tuple(
+        Decoded(
+            tokenizer.decode(each.tokens),
+            each.tokens,
+            seconds(each.frames),
+            seconds(each.end_frames),
+            each.scores,
+            each.score,
+        )
+        for each in hypotheses
+    )
+    return replace(n_best[0], n_best=n_best)

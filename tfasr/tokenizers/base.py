@@ -43,7 +43,9 @@ class Tokenizer:
         """The text of these ids, ignoring blanks."""
         ids = np.asarray(list(ids), np.int64)
         if ids.size and not 0 <= ids.min() <= ids.max() < self.vocab_size:
-            raise DataError(f"Token ids must lie from 0 to {self.vocab_size - 1}, but reach {ids.min()} to {ids.max()}.")
+            raise DataError(
+                f"Token ids must lie from 0 to {self.vocab_size - 1}, but reach {ids.min()} to {ids.max()}."
+            )
         # The graph's own repair of broken UTF-8 differs from Python's in places, so both drop the marks.
         joined = b"".join(self.piece_bytes[each] for each in ids).decode(errors="replace").replace("\ufffd", "")
         return " ".join(word for word in joined.split(" ") if word)

@@ -1,0 +1,3 @@
+from tfasr.cli import main
+
+main()

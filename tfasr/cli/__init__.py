@@ -1,0 +1,53 @@
+"""The `tfasr` command. Modules here hold arguments only, and import TensorFlow inside their commands."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from tfasr.cli import align, average, centers, data, demo, evaluate, export, inspect, lm, score, train, transcribe
+from tfasr.cli.console import console, show_logs
+from tfasr.errors import TfasrError
+
+app = typer.Typer(
+    help="Speech recognition for people who train and serve on TensorFlow.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (
+    demo.demo,
+    train.train,
+    evaluate.evaluate,
+    transcribe.transcribe,
+    align.align,
+    score.score,
+    export.export,
+    average.average,
+    inspect.inspect,
+    centers.centers,
+):
+    app.command()(_command)
+app.add_typer(data.app, name="data")
+app.add_typer(lm.app, name="lm")
+
+
+def main() -> None:
+    for name, value in {
+        "TF_CPP_MIN_LOG_LEVEL": "3",
+        "GRPC_VERBOSITY": "NONE",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "ORT_DISABLE_TELEMETRY": "1",
+    }.items():
+        os.environ.setdefault(name, value)
+    for noisy in ("tensorflow", "absl"):
+        logging.getLogger(noisy).addFilter(lambda record: record.levelno >= logging.CRITICAL)
+    show_logs()
+    try:
+        app(prog_name="tfasr")
+    except TfasrError as error:
+        status = getattr(error, "exit_status", 1)
+        console.print(f"Error: {error}" if status == 1 else str(error))
+        sys.exit(status)

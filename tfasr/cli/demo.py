@@ -1,0 +1,48 @@
+"""`tfasr demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tfasr import storage
+from tfasr.cli.console import console
+from tfasr.cli.train import Overrides, run_with_bar
+
+CORPUS = Path(__file__).parent.parent / "demo"
+SHOWN = 5
+
+
+def demo(
+    run_dir: Annotated[str, typer.Argument(help="Where the run goes.")] = "runs/demo", overrides: Overrides = None
+) -> None:
+    """Train on a small bundled corpus, evaluate, export, and transcribe through the export."""
+    from tfasr.config.recipe import read_recipe
+    from tfasr.corpora import Manifest
+
+    paths = {"run_dir": run_dir, "data.train": CORPUS / "train.jsonl", "data.validation": CORPUS / "dev.jsonl"}
+    recipe = read_recipe(
+        CORPUS / "recipe.yaml", [*(f"{key}={path}" for key, path in paths.items()), *(overrides or ())]
+    )
+    console.print("The demo's speech is synthetic, so its score says nothing about real voices.\n\n1. Training")
+    run_with_bar(recipe)
+
+    from tfasr import Recognizer, load, make_dataset
+
+    console.print("\n2. Evaluating on sentences that training never saw")
+    model, test = load(run_dir), Manifest.read(CORPUS / "test.jsonl")
+    scores = model.evaluate(
+        make_dataset(test, model.tokenizer, sample_rate=model.sample_rate), verbose=0, return_dict=True
+    )
+    print(f"WER {scores['wer']:.2%} on {len(test)} unseen sentences of synthetic speech")
+
+    console.print("\n3. Exporting")
+    model.export(served := storage.join(run_dir, "saved_model"))
+    print(f"SavedModel: {served}")
+
+    console.print("\n4. Transcribing through the export")
+    clips = [utterance.load(model.sample_rate) for utterance in test[:SHOWN]]
+    for utterance, heard in zip(
+        test, Recognizer(served).transcribe(clips, sample_rate=model.sample_rate), strict=False
+    ):
+        print(f"said:  {utterance.text}\nheard: {heard.text}")

@@ -1,0 +1,43 @@
+"""`tfasr train`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tfasr.cli.console import console
+
+if TYPE_CHECKING:
+    from tfasr.config.recipe import Recipe
+
+Overrides = Annotated[
+    list[str] | None, typer.Option("--override", "-o", metavar="KEY=VALUE", help="Such as training.epochs=10.")
+]
+
+
+def train(
+    config: Annotated[str, typer.Option("--config", "-c", help="A recipe: a YAML file or URL.")],
+    overrides: Overrides = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and run the costliest batch.")] = False,
+    resume_from: Annotated[str | None, typer.Option(help="A checkpoint, in place of the newest.")] = None,
+) -> None:
+    """Train a recipe. If its run_dir holds a checkpoint, the run resumes."""
+    from tfasr.config.recipe import read_recipe
+
+    run_with_bar(read_recipe(config, overrides or ()), dry_run=dry_run, resume_from=resume_from)
+
+
+def run_with_bar(recipe: "Recipe", *, dry_run: bool = False, resume_from: str | None = None) -> None:
+    import keras
+    from rich.progress import Progress
+
+    from tfasr import training
+
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
+        task = bars.add_task("Starting", total=None)
+        bar = keras.callbacks.LambdaCallback(
+            on_epoch_begin=lambda epoch, logs: bars.reset(
+                task, description=f"Epoch {epoch + 1}", total=bar.params["steps"]
+            ),
+            on_train_batch_end=lambda batch, logs: bars.update(task, completed=batch + 1),
+        )
+        training.train(recipe, dry_run=dry_run, resume_from=resume_from, callbacks=[bar])

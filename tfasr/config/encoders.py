@@ -1,0 +1,69 @@
+"""Settings of the Conformer and its front end."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from tfasr.config.settings import Settings
+
+
+class FrontEndSettings(Settings):
+    mels: int = Field(80, ge=4, le=512)
+    window_seconds: float = Field(0.025, ge=0.002, le=1)
+    hop_seconds: float = Field(0.01, ge=0.001, le=1)
+    normalization: Literal["utterance", "fixed"] = "utterance"
+
+
+class SpecAugmentSettings(Settings):
+    frequency_masks: NonNegativeInt = 2
+    frequency_width: NonNegativeInt = 27
+    time_masks: NonNegativeInt = 5
+    time_fraction: float = Field(0.05, ge=0, le=1)
+
+
+class SubsamplingSettings(Settings):
+    factor: Literal[2, 4, 8] = 4
+    channels: PositiveInt | None = None  # the first width, unless given
+    depthwise: bool = False
+
+
+class StreamingSettings(Settings):
+    chunk_frames: PositiveInt = 8
+    left_chunks: PositiveInt = 4
+
+
+class ConformerSettings(Settings):
+    type: Literal["conformer"] = "conformer"
+    width: PositiveInt = 144
+    blocks: int = Field(16, ge=1, le=1000)
+    attention_heads: PositiveInt = 4
+    kernel_size: PositiveInt = 31
+    feed_forward_ratio: PositiveInt = 4
+    dropout: float = Field(0.1, ge=0, lt=1)
+    norm: Literal["layer", "batch"] = "layer"  # of the convolution module
+    # Efficient Conformer: each strided block halves the frame rate and widens to the matching later width.
+    strided_blocks: tuple[NonNegativeInt, ...] = ()
+    later_widths: tuple[PositiveInt, ...] = ()
+    attention_group: PositiveInt = 1  # in the first stage
+    front_end: FrontEndSettings = FrontEndSettings()
+    subsampling: SubsamplingSettings = SubsamplingSettings()
+    spec_augment: SpecAugmentSettings | None = SpecAugmentSettings()
+    streaming: StreamingSettings | None = None
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        strided = list(self.strided_blocks)
+        if len(strided) != len(self.later_widths):
+            raise ValueError("give one of 'later_widths' for each of 'strided_blocks'.")
+        if strided != sorted(set(strided)) or any(index >= self.blocks for index in strided):
+            raise ValueError(f"'strided_blocks' must rise and stay below 'blocks' ({self.blocks}), but is {strided}.")
+        for width in (self.width, *self.later_widths):
+            if width % self.attention_heads or width % 2:
+                raise ValueError(
+                    f"width {width} must be even and a multiple of {self.attention_heads} attention heads."
+                )
+        if self.streaming and (strided or self.attention_group > 1):
+            raise ValueError("'streaming' cannot be combined with 'strided_blocks' or 'attention_group'.")
+        if self.streaming and self.front_end.normalization != "fixed":
+            raise ValueError("a stream has no whole-utterance statistics: set 'front_end.normalization' to 'fixed'.")
+        return self

@@ -1,0 +1,238 @@
+"""The `tf.data` pipeline."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from tfasr import storage
+from tfasr.config.data import Augmentation
+from tfasr.corpora import Manifest, Utterance
+from tfasr.data.augmentation import Augmenter
+from tfasr.data.plans import OrderedPlan, ShuffledPlan
+from tfasr.data.screening import Dropped, screen
+from tfasr.errors import AudioError, ConfigError
+from tfasr.tokenizers import Tokenizer
+
+DEFAULT_BATCH_SECONDS = 120.0
+_INPUTS = {
+    "audio": tf.TensorSpec([None, None], tf.float32),
+    "audio_length": tf.TensorSpec([None], tf.int32),
+    "sample_rate": tf.TensorSpec([None], tf.int32),
+}
+_TRUTH = {
+    "labels": tf.TensorSpec([None, None], tf.int32),
+    "labels_length": tf.TensorSpec([None], tf.int32),
+    "text": tf.TensorSpec([None], tf.string),
+    "id": tf.TensorSpec([None], tf.string),
+}
+Batch = tuple[dict[str, np.ndarray], dict[str, np.ndarray]]
+
+
+class Aligner(Protocol):
+    def can_align(self, samples: int, labels: Sequence[int]) -> bool: ...
+
+
+class Batches:
+    """A corpus as numbered batches, which go on from epoch to epoch. Each is a pure function of seed and number.
+
+    Args:
+        batch_seconds: the most audio in a batch, padding included.
+        batch_size: the most clips in a batch. With neither limit, a batch holds 120 seconds.
+        training: shuffles, augments, and leaves out clips that are overlong or that `model` cannot align.
+            Otherwise every readable clip comes once, in order.
+        on_bad_clip: "skip" names and counts a bad clip; "error" stops at it.
+        cache_megabytes: keeps this much decoded audio in memory, which pays for small compressed or remote corpora.
+    """
+
+    def __init__(
+        self,
+        manifest: Manifest | Sequence[Utterance] | storage.PathLike,
+        tokenizer: Tokenizer,
+        *,
+        sample_rate: int = 16000,
+        batch_seconds: float | None = None,
+        batch_size: int | None = None,
+        training: bool = False,
+        seed: int = 0,
+        augmentation: Augmentation | Mapping[str, Any] | None = None,
+        max_duration: float | None = 40.0,
+        on_bad_clip: str = "skip",
+        model: Aligner | None = None,
+        cache_megabytes: float = 0,
+    ) -> None:
+        for name, value in {
+            "sample_rate": sample_rate,
+            "batch_seconds": batch_seconds,
+            "batch_size": batch_size,
+        }.items():
+            if value is not None and not value > 0:
+                raise ConfigError(f"{name} must be above 0, not {value}.")
+        if batch_seconds is None and batch_size is None:
+            batch_seconds = DEFAULT_BATCH_SECONDS
+        if not isinstance(manifest, Manifest):
+            manifest = Manifest(manifest) if isinstance(manifest, list | tuple) else Manifest.read(manifest)  # type: ignore[arg-type]
+        self.tokenizer, self.sample_rate, self.seed = tokenizer, sample_rate, seed
+        self.dropped = Dropped(on_bad_clip)
+        self._cache: dict[int, np.ndarray] = {}
+        self._cache_room = cache_megabytes * 1e6
+        settings = Augmentation.parse(augmentation or {}, source="augmentation")
+        self._augmenter = Augmenter(settings, sample_rate) if training and augmentation else None
+
+        def can_align(utterance: Utterance, seconds: float) -> bool:
+            return model is None or model.can_align(round(seconds * sample_rate), tokenizer.encode(utterance.text))
+
+        self.utterances, self.seconds = screen(
+            manifest,
+            self.dropped,
+            max_duration=max_duration if training else None,
+            can_align=can_align if training else None,
+        )
+        if self._augmenter:
+            # Clips without speech follow the real ones, with durations drawn from theirs.
+            added = np.random.default_rng(seed).choice(self.seconds, round(settings.no_speech * len(self.seconds)))
+            self.seconds = np.concatenate([self.seconds, added])
+        self._longest = self._augmenter.longest(self.seconds) if self._augmenter else self.seconds
+        limits = self._longest, batch_seconds, batch_size
+        self._plan = ShuffledPlan(*limits, seed) if training else OrderedPlan(*limits)
+
+    def __len__(self) -> int:
+        """The batches in an epoch."""
+        return len(self._plan)
+
+    def costliest(self) -> list[int]:
+        """The batches of the first epoch that need the most memory: for attention, and for the loss."""
+
+        def costs(rows: np.ndarray) -> tuple[float, float]:
+            longest = self._longest[rows].max()
+            characters = max(len(self.utterances[row].text) if row < len(self.utterances) else 0 for row in rows)
+            return len(rows) * longest * (longest + 20), len(rows) * longest * characters
+
+        return sorted(set(np.argmax([costs(rows) for rows in self._plan.epoch(0)], axis=0).tolist()))
+
+    def describe(self, number: int) -> str:
+        """Names a batch's clips, longest first."""
+        epoch, position = divmod(number, len(self))
+        rows = sorted(self._plan.epoch(epoch)[position], key=lambda row: -self.seconds[row])
+        names = [self.utterances[row].id for row in rows if row < len(self.utterances)]
+        shown = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        return f"{len(rows)} clips of up to {self._longest[rows].max():.1f} s ({shown})"
+
+    def batch(self, number: int, *, part: int = 0, parts: int = 1) -> Batch:
+        """Batch `number` as NumPy arrays, or one of its `parts`, for which only that part's files are read."""
+        epoch, position = divmod(number, len(self))
+        rows = np.array_split(self._plan.epoch(epoch)[position], parts)[part]
+        pad = self._augmenter is not None and (
+            np.random.default_rng([self.seed, 1, number]).random() < self._augmenter.settings.silence_probability
+        )
+        clips = [clip for row in rows if (clip := self._clip(int(row), epoch, pad)) is not None]
+        names, texts, recordings = zip(*clips, strict=True) if clips else ((), (), ())
+        labels = [self.tokenizer.encode(text) for text in texts]
+        inputs = {
+            "audio": _stacked(recordings, np.float32),
+            "audio_length": np.array([len(each) for each in recordings], np.int32),
+            "sample_rate": np.full(len(clips), self.sample_rate, np.int32),
+        }
+        y_true = {
+            "labels": _stacked(labels, np.int32),
+            "labels_length": np.array([len(each) for each in labels], np.int32),
+            "text": np.array([self.tokenizer.normalize(text).encode() for text in texts], object),
+            "id": np.array([name.encode() for name in names], object),
+        }
+        return inputs, y_true
+
+    def _clip(self, row: int, epoch: int, pad: bool) -> tuple[str, str, np.ndarray] | None:
+        random = np.random.default_rng([self.seed, 2, epoch, row]) if self._augmenter else None
+        if self._augmenter and random and row >= len(self.utterances):
+            seconds = self._longest[row] if pad else self.seconds[row]
+            return "(no speech)", "", self._augmenter.no_speech(int(seconds * self.sample_rate), random)
+        utterance = self.utterances[row]
+        try:
+            samples = self._cache[row] if row in self._cache else utterance.load(self.sample_rate)
+        except AudioError as error:
+            self.dropped.add(utterance, "unreadable", str(error))
+            return None
+        if row not in self._cache and samples.nbytes < self._cache_room:
+            self._cache[row] = samples
+            self._cache_room -= samples.nbytes
+        if self._augmenter and random:
+            samples = self._augmenter(samples, random, pad=pad)
+        return utterance.id, utterance.text, samples
+
+    def epochs(self) -> tf.data.Dataset:
+        """A dataset that gives the next epoch each time it is iterated over."""
+        counter = itertools.count()
+
+        def numbers(_: tf.Tensor) -> tf.data.Dataset:
+            first = tf.numpy_function(lambda: np.int64(next(counter) * len(self)), [], tf.int64)
+            return tf.data.Dataset.range(len(self)).map(lambda position: position + tf.reshape(first, ()))
+
+        dataset = tf.data.Dataset.range(1).flat_map(numbers).apply(tf.data.experimental.assert_cardinality(len(self)))
+        return self.read(dataset)
+
+    def spread(self, numbers: tf.data.Dataset, strategy: tf.distribute.Strategy) -> Any:
+        """The batches with these numbers, divided among the replicas. Each worker reads only its own parts."""
+        if strategy.num_replicas_in_sync == 1:
+            return self.read(numbers)
+
+        def own_parts(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            local = context.num_replicas_in_sync // context.num_input_pipelines
+            first = context.input_pipeline_id * local
+            return self.read(numbers, own=range(first, first + local), parts=context.num_replicas_in_sync)
+
+        on_host = tf.distribute.InputOptions(experimental_fetch_to_device=False)
+        return strategy.distribute_datasets_from_function(own_parts, on_host)
+
+    def read(self, numbers: tf.data.Dataset, *, own: range = range(1), parts: int = 1) -> tf.data.Dataset:
+        """The batches with these numbers, in that order: each cut into `parts`, of which only `own` are given."""
+        specs = tf.nest.flatten((_INPUTS, _TRUTH))
+
+        def arrays(number: np.ndarray, part: np.ndarray) -> list[np.ndarray]:
+            return tf.nest.flatten(self.batch(int(number), part=int(part), parts=parts))
+
+        @tf.autograph.experimental.do_not_convert
+        def load(number: tf.Tensor, part: tf.Tensor) -> Any:
+            values = tf.numpy_function(arrays, [number, part], [spec.dtype for spec in specs])
+            shaped = [tf.ensure_shape(value, spec.shape) for value, spec in zip(values, specs, strict=True)]
+            return tf.nest.pack_sequence_as((_INPUTS, _TRUTH), shaped)
+
+        if len(own) > 1:
+            numbers = numbers.flat_map(lambda number: tf.data.Dataset.from_tensors(number).repeat(len(own)))
+        pairs = tf.data.Dataset.zip(numbers, tf.data.Dataset.range(own.start, own.stop).repeat())
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
+        options.experimental_warm_start = (
+            False  # Keras makes iterators that it never uses; they must not use up an epoch
+        )
+        remote = storage.is_remote(self.utterances[0].audio_filepath)
+        return (
+            pairs.map(load, num_parallel_calls=16 if remote else 2, deterministic=True)
+            .prefetch(2)
+            .with_options(options)
+        )
+
+
+def make_dataset(
+    manifest: Manifest | Sequence[Utterance] | storage.PathLike, tokenizer: Tokenizer, **options: Any
+) -> tf.data.Dataset:
+    """A dataset of `(inputs, y_true)` for `fit`, `evaluate` and `predict`. The options are those of `Batches`.
+
+    Its `dropped` attribute lists the clips that were left out.
+    """
+    batches = Batches(manifest, tokenizer, **options)
+    dataset = batches.epochs()
+    dataset.dropped = batches.dropped.reasons
+    return dataset
+
+
+def _stacked(rows: Sequence[Any], dtype: type) -> np.ndarray:
+    """Rows padded with zeros to one of few widths, since kernels are cached, and XLA compiles, for each shape."""
+    longest = max([1, *map(len, rows)])
+    grid = 2 ** max(math.floor(math.log2(longest)) - 3, 0)
+    stacked: np.ndarray = np.zeros([len(rows), -(-longest // grid) * grid], dtype)
+    for target, row in zip(stacked, rows, strict=True):
+        target[: len(row)] = row
+    return stacked

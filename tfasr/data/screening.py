@@ -1,0 +1,84 @@
+"""Finding the clips that cannot be used. None is dropped without being named and counted."""
+
+import functools
+import logging
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tfasr import audio, storage
+from tfasr.corpora import Manifest, Utterance
+from tfasr.errors import AudioError, ConfigError, DataError
+
+logger = logging.getLogger(__name__)
+
+# Beyond this many rows, opening every file would hold up the start; faults then show when a clip is read.
+MOST_PROBED_ROWS = 100_000
+MOST_NAMED_IN_WARNINGS = 20
+
+
+class Dropped:
+    """The clips left out so far. `reasons` maps "unreadable", "overlong" and "unalignable" to their ids."""
+
+    def __init__(self, on_bad_clip: str) -> None:
+        if on_bad_clip not in ("skip", "error"):
+            raise ConfigError(f"on_bad_clip must be 'skip' or 'error', not {on_bad_clip!r}.")
+        self.fatal = on_bad_clip == "error"
+        self.reasons: dict[str, list[str]] = {}
+        self._seen: set[tuple[str, str]] = set()
+        self._lock = threading.Lock()
+
+    def add(self, utterance: Utterance, reason: str, message: str) -> None:
+        if self.fatal:
+            raise DataError(f"{message} To leave such clips out, set on_bad_clip to 'skip'.")
+        with self._lock:
+            if (utterance.where, utterance.id) not in self._seen:
+                self._seen.add((utterance.where, utterance.id))
+                ids = self.reasons.setdefault(reason, [])
+                ids.append(utterance.id)
+                level = logging.WARNING if len(ids) <= MOST_NAMED_IN_WARNINGS else logging.DEBUG
+                logger.log(level, "Skipping %s clip %d, %s: %s", reason, len(ids), utterance.id, message)
+
+    def summary(self) -> str:
+        return ", ".join(f"{len(ids)} {reason}" for reason, ids in self.reasons.items())
+
+
+def screen(
+    manifest: Manifest,
+    dropped: Dropped,
+    *,
+    max_duration: float | None,
+    can_align: Callable[[Utterance, float], bool] | None,
+) -> tuple[list[Utterance], np.ndarray]:
+    """The usable clips and their durations."""
+    small = len(manifest) <= MOST_PROBED_ROWS
+    file_seconds = functools.lru_cache(256)(lambda path: audio.info(path).duration)
+    kept, durations = [], []
+    for utterance in manifest:
+        seconds = utterance.duration
+        try:
+            if seconds is None or (small and not storage.is_remote(utterance.audio_filepath)):
+                rest = max(file_seconds(utterance.audio_filepath) - (utterance.offset or 0), 0)
+                seconds = rest if utterance.offset is None or seconds is None else seconds
+        except AudioError as error:
+            dropped.add(utterance, "unreadable", f"{utterance.where}: {error}")
+            continue
+        if max_duration is not None and seconds > max_duration:
+            problem = f"{utterance.audio_filepath} lasts {seconds:.1f} s, and max_duration is {max_duration:g}."
+            dropped.add(utterance, "overlong", f"{utterance.where}: {problem}")
+        elif can_align and small and not can_align(utterance, seconds):
+            problem = f"{utterance.audio_filepath} lasts {seconds:.2f} s, too short for the tokens of its text."
+            dropped.add(utterance, "unalignable", f"{utterance.where}: {problem}")
+        else:
+            kept.append(utterance)
+            durations.append(seconds)
+    _report(manifest, kept, dropped)
+    return kept, np.array(durations)
+
+
+def _report(manifest: Manifest, kept: Sequence[Utterance], dropped: Dropped) -> None:
+    if not kept:
+        raise DataError(f"{manifest.source} has no usable clip: {dropped.summary() or 'it is empty'}.")
+    if dropped.reasons:
+        logger.warning("Left out of %s, which has %d clips: %s.", manifest.source, len(manifest), dropped.summary())

@@ -1,0 +1,193 @@
+"""The Conformer (Gulati et al., 2020). Efficient, Fast and streaming Conformers are settings of it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfasr import layers
+from tfasr.config.encoders import ConformerSettings
+from tfasr.encoders.base import Encoder
+from tfasr.layers.convolution import halved
+
+
+def _layer_norm() -> keras.layers.Layer:
+    return keras.layers.LayerNormalization(epsilon=1e-5)
+
+
+class FeedForward(keras.layers.Layer):
+    def __init__(self, width: int, settings: ConformerSettings, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.norm = _layer_norm()
+        self.expand = keras.layers.Dense(width * settings.feed_forward_ratio, activation="silu")
+        self.project = keras.layers.Dense(width)
+        self.dropout = layers.Dropout(settings.dropout)
+
+    def build(self, x_shape: tuple[Any, ...]) -> None:
+        self.norm.build(x_shape)
+        self.expand.build(x_shape)
+        self.project.build((None, None, self.expand.units))
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        hidden = self.dropout(self.expand(self.norm(x)), training=training)
+        return x + 0.5 * self.dropout(self.project(hidden), training=training)
+
+
+class ConformerBlock(keras.layers.Layer):
+    """[B,T,width] to the same, or, given `next_width`, to [B,T / 2,next_width]."""
+
+    def __init__(self, width: int, next_width: int | None, group: int, settings: ConformerSettings, **kwargs: Any):
+        super().__init__(**kwargs)
+        self.output_width = next_width or width
+        self.first_feed_forward = FeedForward(width, settings)
+        self.attention_norm = _layer_norm()
+        self.attention = layers.RelativeAttention(settings.attention_heads, group=group)
+        self.convolution_norm = _layer_norm()
+        self.convolution = layers.ConvolutionModule(
+            self.output_width,
+            kernel_size=settings.kernel_size,
+            stride=2 if next_width else 1,
+            norm=settings.norm,
+            causal=settings.streaming is not None,
+        )
+        self.strided_residual = keras.layers.Dense(next_width) if next_width else None
+        self.second_feed_forward = FeedForward(self.output_width, settings)
+        self.norm = _layer_norm()
+        self.dropout = layers.Dropout(settings.dropout)
+
+    def build(self, x_shape: tuple[Any, ...]) -> None:
+        for layer in (self.first_feed_forward, self.attention_norm, self.attention, self.convolution_norm):
+            layer.build(x_shape)
+        self.convolution.build(x_shape)
+        if self.strided_residual is not None:
+            self.strided_residual.build(x_shape)
+        for layer in (self.second_feed_forward, self.norm):
+            layer.build((None, None, self.output_width))
+
+    def call(
+        self,
+        x: tf.Tensor,
+        length: tf.Tensor,
+        visible: tf.Tensor,
+        attention_past: tf.Tensor | None = None,
+        convolution_past: tf.Tensor | None = None,
+        training: bool = False,
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Returns the frames, and what attention and convolution have seen, for a stream to carry on from."""
+        x = self.first_feed_forward(x, training=training)
+        attended, memory = self.attention(self.attention_norm(x), length, visible, attention_past)
+        x += self.dropout(attended, training=training)
+        convolved, context = self.convolution(self.convolution_norm(x), length, convolution_past, training=training)
+        if self.strided_residual is not None:
+            x = self.strided_residual(x[:, ::2])
+        x += self.dropout(convolved, training=training)
+        return self.norm(self.second_feed_forward(x, training=training)), memory, context
+
+
+class Conformer(Encoder):
+    def __init__(self, settings: ConformerSettings, sample_rate: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.settings = settings
+        self.front_end = layers.LogMel(sample_rate, settings.front_end)
+        self.spec_augment = layers.SpecAugment(settings.spec_augment) if settings.spec_augment else None
+        self.subsampling = layers.Subsampling(
+            settings.width,
+            factor=settings.subsampling.factor,
+            channels=settings.subsampling.channels or settings.width,
+            depthwise=settings.subsampling.depthwise,
+        )
+        self.dropout = layers.Dropout(settings.dropout)
+        next_widths = dict(zip(settings.strided_blocks, settings.later_widths, strict=True))
+        width, group, blocks = settings.width, settings.attention_group, []
+        for index in range(settings.blocks):
+            blocks.append(ConformerBlock(width, next_widths.get(index), group, settings))
+            if index in next_widths:
+                width, group = next_widths[index], 1
+        self.blocks = blocks
+        self.width = width
+        frame_samples = self.front_end.hop * settings.subsampling.factor * 2 ** len(next_widths)
+        self.frame_seconds = frame_samples / sample_rate
+        # A streaming model hears one frame and one window's overlap before the audio: zeros at first, then the end of
+        # the last chunk. That is all the state that the front end and the subsampling need.
+        self.lead_samples = 0
+        if settings.streaming:
+            self.lead_samples = frame_samples + max(self.front_end.window - self.front_end.hop, 0)
+            self.chunk_samples = frame_samples * settings.streaming.chunk_frames
+
+    def build(self, audio_shape: tuple[Any, ...]) -> None:
+        self.subsampling.build((None, None, self.settings.front_end.mels))
+        width = self.settings.width
+        for block in self.blocks:
+            block.build((None, None, width))
+            width = block.output_width
+
+    def output_length(self, audio_length: Any) -> Any:
+        length = self.subsampling.output_length(self.front_end.output_length(audio_length + self.lead_samples))
+        for _ in self.settings.strided_blocks:
+            length = halved(length)
+        return length - 1 if self.lead_samples else length
+
+    def call(self, audio: tf.Tensor, audio_length: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+        if self.lead_samples:
+            audio = tf.pad(audio, [[0, 0], [self.lead_samples, self.front_end.hop]])
+        x, length = self._embed(audio, audio_length, training)
+        visible = self._visible(x, length)
+        for block in self.blocks:
+            x, _, _ = block(x, length, visible, training=training)
+            if block.strided_residual is not None:
+                length = halved(length)
+                visible = self._visible(x, length)
+        return layers.zero_padding(x, length), length
+
+    def start_stream(self, rows: int) -> dict[str, tf.Tensor]:
+        assert self.settings.streaming
+        left = self.settings.streaming.chunk_frames * self.settings.streaming.left_chunks
+        return {
+            "audio_past": tf.zeros([rows, self.lead_samples]),
+            "past_frames": tf.zeros([rows], tf.int32),
+            "attention_past": tf.zeros([rows, len(self.blocks), left, 2 * self.width]),
+            "convolution_past": tf.zeros([rows, len(self.blocks), self.settings.kernel_size - 1, self.width]),
+        }
+
+    def stream(
+        self, audio: tf.Tensor, audio_length: tf.Tensor, state: Mapping[str, tf.Tensor]
+    ) -> tuple[tf.Tensor, tf.Tensor, dict[str, tf.Tensor]]:
+        assert self.settings.streaming
+        chunk, left = self.settings.streaming.chunk_frames, state["attention_past"].shape[2]
+        audio = tf.concat([state["audio_past"], audio], 1)
+        x, length = self._embed(audio, audio_length, training=False)
+        visible = layers.frame_mask(left + length, left + chunk)
+        visible &= ~layers.frame_mask(left - state["past_frames"], left + chunk)
+        memories, contexts = [], []
+        for index, block in enumerate(self.blocks):
+            pasts = state["attention_past"][:, index], state["convolution_past"][:, index]
+            x, memory, context = block(x, length, tf.expand_dims(visible, 1), *pasts, training=False)
+            memories.append(memory[:, chunk:])
+            contexts.append(context[:, chunk:])
+        next_state = {
+            "audio_past": audio[:, self.chunk_samples :],
+            "past_frames": tf.minimum(state["past_frames"] + chunk, left),
+            "attention_past": tf.cast(tf.stack(memories, 1), tf.float32),
+            "convolution_past": tf.cast(tf.stack(contexts, 1), tf.float32),
+        }
+        return layers.zero_padding(x, length), length, next_state
+
+    def _embed(self, audio: tf.Tensor, audio_length: tf.Tensor, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        features, length = self.front_end(audio, audio_length + self.lead_samples)
+        if self.spec_augment is not None:
+            features = self.spec_augment(features, length, training=training)
+        x, length = self.subsampling(features, length)
+        if self.lead_samples:
+            x, length = x[:, 1:], length - 1
+        return self.dropout(x, training=training), length
+
+    def _visible(self, x: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+        """bool [B,1 or T,T]: the real frames, and of those, in a streaming model, the own and the last few chunks."""
+        frames = tf.shape(x)[1]
+        visible = tf.expand_dims(layers.frame_mask(length, frames), 1)
+        if not self.settings.streaming:
+            return visible
+        chunk = tf.range(frames) // self.settings.streaming.chunk_frames
+        behind = tf.expand_dims(chunk, 1) - chunk
+        return visible & (behind >= 0) & (behind <= self.settings.streaming.left_chunks)

@@ -1,0 +1,91 @@
+"""The Conformer's convolutions. Padding is explicit, because "same" depends on the parity of the batch's length."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfasr.layers.masking import zero_padding
+from tfasr.layers.normalization import MaskedBatchNorm
+
+
+def halved(length: Any) -> Any:
+    return (length + 1) // 2
+
+
+class Subsampling(keras.layers.Layer):
+    """Features [B,T,F] to [B,T / factor,width], by 3x3 convolutions of stride 2.
+
+    With `depthwise`, all but the first are separable, as in Fast Conformer (Rekesh et al., 2023).
+    """
+
+    def __init__(self, width: int, *, factor: int, channels: int, depthwise: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.channels = channels
+        later = keras.layers.SeparableConv2D if depthwise else keras.layers.Conv2D
+        self.convolutions = [
+            (later if index else keras.layers.Conv2D)(channels, 3, strides=2, activation="relu")
+            for index in range(factor.bit_length() - 1)
+        ]
+        self.projection = keras.layers.Dense(width)
+
+    def build(self, features_shape: tuple[Any, ...]) -> None:
+        bins = features_shape[-1]
+        for index, convolution in enumerate(self.convolutions):
+            convolution.build((None, None, None, self.channels if index else 1))
+            bins = halved(bins)
+        self.flat_width = bins * self.channels
+        self.projection.build((None, None, self.flat_width))
+
+    def output_length(self, length: Any) -> Any:
+        for _ in self.convolutions:
+            length = halved(length)
+        return length
+
+    def call(self, features: tf.Tensor, length: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        x = tf.expand_dims(features, -1)
+        for convolution in self.convolutions:
+            x = convolution(tf.pad(zero_padding(x, length), [[0, 0], [1, 1], [1, 1], [0, 0]]))
+            length = halved(length)
+        return self.projection(tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], self.flat_width])), length
+
+
+class ConvolutionModule(keras.layers.Layer):
+    """Pointwise, gated, depthwise, norm, swish, pointwise: [B,T,D] to [B,T / stride,width]."""
+
+    def __init__(self, width: int, *, kernel_size: int, stride: int, norm: str, causal: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.width, self.kernel_size, self.stride, self.causal = width, kernel_size, stride, causal
+        self.expand = keras.layers.Dense(2 * width)
+        self.norm = MaskedBatchNorm() if norm == "batch" else keras.layers.LayerNormalization(epsilon=1e-5)
+        self.project = keras.layers.Dense(width)
+
+    def build(self, x_shape: tuple[Any, ...]) -> None:
+        self.expand.build(x_shape)
+        limit = self.kernel_size**-0.5
+        self.kernel = self.add_weight(
+            shape=(self.kernel_size, self.width),
+            initializer=keras.initializers.RandomUniform(-limit, limit),
+            name="kernel",
+        )
+        self.bias = self.add_weight(shape=(self.width,), initializer="zeros", name="bias")
+        self.norm.build((None, None, self.width))
+        self.project.build((None, None, self.width))
+
+    def call(
+        self, x: tf.Tensor, length: tf.Tensor, past: tf.Tensor | None = None, training: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Also returns the depthwise convolution's input, whose last frames are a stream's next `past`."""
+        value, gate = tf.split(self.expand(x), 2, axis=-1)
+        x = zero_padding(value * tf.sigmoid(gate), length)
+        if past is None:
+            right = 0 if self.causal else (self.kernel_size - 1) // 2
+            context = tf.pad(x, [[0, 0], [self.kernel_size - 1 - right, right], [0, 0]])
+        else:
+            context = tf.concat([tf.cast(past, x.dtype), x], 1)
+        kernel = tf.reshape(self.kernel, [1, self.kernel_size, self.width, 1])
+        x = tf.squeeze(tf.nn.depthwise_conv2d(tf.expand_dims(context, 1), kernel, [1, 1, 1, 1], "VALID"), 1) + self.bias
+        if self.stride == 2:
+            x, length = x[:, ::2], halved(length)
+        x = self.norm(x, length, training=training) if isinstance(self.norm, MaskedBatchNorm) else self.norm(x)
+        return self.project(keras.activations.silu(x)), context

@@ -1,0 +1,68 @@
+"""Layers that are random in training. Their state is a counter, so a checkpoint restores it exactly."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfasr.config.encoders import SpecAugmentSettings
+
+
+def next_seed(generator: keras.random.SeedGenerator) -> tf.Tensor:
+    """A fresh int32 [2] seed for TensorFlow's stateless ops, different on each replica."""
+    seed = tf.cast(generator.next(), tf.int32)
+    replica = tf.distribute.get_replica_context()
+    if replica is None or replica.num_replicas_in_sync == 1:
+        return seed
+    return seed + tf.stack([tf.cast(replica.replica_id_in_sync_group, tf.int32), 0])
+
+
+class Dropout(keras.layers.Layer):
+    """Dropout that spends one random byte a value, which is far cheaper than a float. `rate` rounds to 1/256."""
+
+    def __init__(self, rate: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.rate = rate
+        self.seed_generator = keras.random.SeedGenerator() if rate else None
+        self.built = True
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not training or self.seed_generator is None:
+            return x
+        size = tf.size(x)
+        words = tf.random.stateless_uniform([(size + 3) // 4], next_seed(self.seed_generator), None, None, tf.uint32)
+        draws = tf.reshape(tf.reshape(tf.bitcast(words, tf.uint8), [-1])[:size], tf.shape(x))
+        threshold = min(round(self.rate * 256), 255)
+        return x * (tf.cast(draws >= threshold, x.dtype) * (256 / (256 - threshold)))
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "rate": self.rate}
+
+
+class SpecAugment(keras.layers.Layer):
+    """Zeroes random bands and spans of features [B,T,F] (Park et al., 2019). Spans scale with each row's length."""
+
+    def __init__(self, settings: SpecAugmentSettings | None = None, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.settings = settings or SpecAugmentSettings()
+        self.seed_generator = keras.random.SeedGenerator()
+        self.built = True
+
+    def call(self, features: tf.Tensor, length: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not training:
+            return features
+        settings, bins = self.settings, features.shape[-1]
+        length = tf.cast(length, tf.float32)
+        all_bins = tf.ones_like(length) * bins
+        widest_band = tf.minimum(all_bins, settings.frequency_width)
+        bands = self._kept(settings.frequency_masks, widest_band, all_bins, bins)
+        spans = self._kept(settings.time_masks, length * settings.time_fraction, length, tf.shape(features)[1])
+        return features * bands[:, None, :] * spans[:, :, None]
+
+    def _kept(self, count: int, widest: tf.Tensor, extent: tf.Tensor, size: tf.Tensor | int) -> tf.Tensor:
+        """float32 [B,size]: 0 under any of `count` masks, each up to `widest` [B] wide and inside `extent` [B]."""
+        draws = tf.random.stateless_uniform([2, tf.size(extent), count, 1], next_seed(self.seed_generator))
+        width = tf.floor(draws[0] * (tf.floor(widest[:, None, None]) + 1))
+        start = tf.floor(draws[1] * (extent[:, None, None] - width + 1))
+        position = tf.cast(tf.range(size), tf.float32)
+        return 1 - tf.cast(tf.reduce_any((position >= start) & (position < start + width), axis=1), tf.float32)

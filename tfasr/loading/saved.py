@@ -1,0 +1,74 @@
+"""Telling what a path holds, and loading it without running any code from it."""
+
+import json
+import zipfile
+import zlib
+
+import keras
+
+from tfasr import exporting, storage
+from tfasr.errors import ModelError, TfasrError
+from tfasr.loading import pretrained
+from tfasr.models import BaseModel
+from tfasr.models.saving import check_version, precision_scope
+
+
+def load(path: storage.PathLike, *, precision: str = "float32") -> BaseModel:
+    """Loads a `.keras` file or checkpoint, a run folder's best model, or a Hugging Face name or folder.
+
+    `precision` is "float32", "mixed_float16" or "mixed_bfloat16", whatever the model was trained in.
+    """
+    with precision_scope(precision):
+        if pretrained.is_pretrained(str(path)):
+            return pretrained.load_pretrained(str(path))
+        path = _model_file(path)
+        with storage.local_copy(path) as local:
+            _check_archive(local, path)
+            try:
+                return keras.saving.load_model(local, safe_mode=True)
+            except TfasrError:
+                raise
+            except (ValueError, TypeError, KeyError, OSError) as error:
+                raise ModelError(f"{path} cannot be loaded: {str(error)[:600]}") from error
+
+
+def load_any(path: storage.PathLike) -> BaseModel | exporting.ExportedModel:
+    """What `load` takes, or an export."""
+    return exporting.load_export(path) if exporting.is_export(path) else load(path)
+
+
+def _model_file(path: storage.PathLike) -> str:
+    if not storage.exists(path):
+        raise ModelError(f"There is no model at {path}. Give a .keras file, a run folder or a Hugging Face name.")
+    if exporting.is_export(path):
+        raise ModelError(f"{path} is an export, which can only recognize. Use tfasr.Recognizer, or give a .keras file.")
+    if storage.is_dir(path):
+        for name in ("best.keras", "last.keras"):
+            if storage.exists(storage.join(path, name)):
+                return storage.join(path, name)
+        raise ModelError(f"{path} holds neither best.keras nor last.keras. Give a run folder or a .keras file.")
+    if str(path).endswith(".weights.h5"):
+        raise ModelError(f"{path} holds weights alone. Build the model and call its load_weights().")
+    if not str(path).endswith(".keras"):
+        raise ModelError(f"{path} is not a model. Give a .keras file, a run folder or a Hugging Face name.")
+    return storage.join(path)
+
+
+def _check_archive(local: str, path: str) -> None:
+    try:
+        with zipfile.ZipFile(local) as archive:
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+            stored = json.loads(archive.read("config.json"))
+            name, version = stored["registered_name"], stored["config"].get("format_version")
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, AttributeError) as error:
+        raise ModelError(f"{path} is damaged, or is not a Keras model: {error}.") from None
+    if version is None:
+        raise ModelError(f"{path} is a Keras model, but not one of tfasr's.")
+    check_version(version, path)
+    cls = keras.saving.get_registered_object(name)
+    if not (isinstance(cls, type) and issubclass(cls, BaseModel)):
+        raise ModelError(
+            f"{path} holds a {stored.get('class_name')}, a class that is not known here. Decorate it with "
+            "@keras.saving.register_keras_serializable(), and import its module before loading."
+        )

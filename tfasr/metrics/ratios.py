@@ -1,0 +1,126 @@
+"""Metrics that are a sum over a count. Keeping the two apart makes them right over uneven batches and replicas."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfasr import scoring
+from tfasr.metrics.base import BatchMetric, Tensors, real_rows
+
+
+class Ratio(BatchMetric):
+    _direction = "down"  # how Keras' callbacks know that lower is better
+
+    def __init__(self, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.total = self.add_variable(shape=(), initializer="zeros", name="total")
+        self.count = self.add_variable(shape=(), initializer="zeros", name="count")
+
+    def add(self, total: tf.Tensor, count: tf.Tensor) -> None:
+        self.total.assign(self.total + total)
+        self.count.assign(self.count + count)
+
+    def result(self) -> tf.Tensor:
+        return self.total.value / self.count.value
+
+
+class MeanLoss(Ratio):
+    """The mean of `y_pred[key]` over the utterances that count. It is NaN until there is one."""
+
+    default_name = "loss"
+
+    def __init__(self, *, name: str | None = None, key: str = "loss") -> None:
+        super().__init__(name=name)
+        self.key = key
+
+    def update_state(self, y_true: Tensors, y_pred: Tensors) -> None:
+        if self.key not in y_pred:
+            return
+        loss, counted = y_pred[self.key], y_pred["counted"]
+        if loss.shape.rank:
+            loss *= y_true["weight"]
+        self.add(tf.reduce_sum(tf.where(counted, loss, 0.0)), tf.reduce_sum(tf.cast(counted, tf.float32)))
+
+
+@keras.saving.register_keras_serializable(package="tfasr")
+class StepLoss(MeanLoss):
+    """The loss of the latest batch."""
+
+    default_name = "step_loss"
+
+    def add(self, total: tf.Tensor, count: tf.Tensor) -> None:
+        self.total.value.assign(total)
+        self.count.value.assign(count)
+
+
+class Samples:
+    """The first different (reference, hypothesis) pairs that an error rate has seen since its reset."""
+
+    LIMIT = 200
+
+    def __init__(self) -> None:
+        self.pairs: dict[tuple[str, str], None] = {}
+
+    def add(self, pairs: list[tuple[str, str]]) -> None:
+        if len(self.pairs) < self.LIMIT:
+            self.pairs.update(dict.fromkeys(pairs))
+
+    def complaint(self) -> str | None:
+        """Says so if the model ignores its input."""
+        references, hypotheses = ({pair[side] for pair in self.pairs} for side in (0, 1))
+        if hypotheses == {""} and any(references):
+            return "The model says nothing: it predicts only blanks."
+        if len(hypotheses) == 1 and len(references) > 1:
+            return f"The model gives every clip the same text, {next(iter(hypotheses))!r}."
+        return None
+
+
+class ErrorRate(Ratio):
+    """Total errors over total reference length, never clipped. With no reference at all, the errors themselves."""
+
+    needs_text = needs_host = True
+    count_errors: Callable[[str, str], Any]
+
+    def __init__(self, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.samples = Samples()
+
+    def update_state(self, y_true: Tensors, y_pred: Tensors) -> None:
+        texts = [y_true["text"], y_pred["text"], real_rows(y_true, y_true["text"])]
+        total, count = tf.numpy_function(self._count, texts, [tf.float32, tf.float32])
+        self.add(tf.reshape(total, ()), tf.reshape(count, ()))
+
+    def _count(self, references: np.ndarray, hypotheses: np.ndarray, real: np.ndarray) -> tuple[Any, Any]:
+        pairs = [
+            (reference.decode(errors="replace"), hypothesis.decode(errors="replace"))
+            for reference, hypothesis in zip(references[real], hypotheses[real], strict=True)
+        ]
+        self.samples.add(pairs)
+        counts = [self.count_errors(*pair) for pair in pairs]
+        return np.float32(sum(each.errors for each in counts)), np.float32(sum(each.length for each in counts))
+
+    def result(self) -> tf.Tensor:
+        return self.total.value / tf.maximum(self.count.value, 1.0)
+
+    def reset_state(self) -> None:
+        super().reset_state()
+        self.samples.pairs.clear()
+
+
+@keras.saving.register_keras_serializable(package="tfasr")
+class WER(ErrorRate):
+    """Word error rate of the greedy text, as a fraction."""
+
+    default_name = "wer"
+    count_errors = staticmethod(scoring.word_errors)
+
+
+@keras.saving.register_keras_serializable(package="tfasr")
+class CER(ErrorRate):
+    """Character error rate of the greedy text, as a fraction."""
+
+    default_name = "cer"
+    count_errors = staticmethod(scoring.character_errors)

@@ -1,0 +1,152 @@
+"""What a batch must hold, and bringing one into that shape."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfasr.errors import DataError
+
+Tensors = dict[str, Any]
+Specs = Mapping[str, tf.TensorSpec]
+
+INPUT_SPECS = {"audio": tf.TensorSpec([None, None], tf.float32), "audio_length": tf.TensorSpec([None], tf.int32)}
+LABEL_SPECS = {"labels": tf.TensorSpec([None, None], tf.int32), "labels_length": tf.TensorSpec([None], tf.int32)}
+_SHAPES = {"audio": "[B,N]", "audio_length": "[B]", "labels": "[B,U]", "labels_length": "[B]"}
+
+
+def input_specs(shapes: Mapping[str, Any] | None) -> dict[str, tf.TensorSpec]:
+    """The usual inputs, with those in `shapes` added or replaced. A bare shape of an extra input means float32."""
+    specs = dict(INPUT_SPECS)
+    for name, shape in (shapes or {}).items():
+        dtype = getattr(shape, "dtype", specs[name].dtype if name in specs else tf.float32)
+        specs[name] = tf.TensorSpec([None, *getattr(shape, "shape", shape)[1:]], dtype)
+    return specs
+
+
+def example_inputs(specs: Specs, sample_rate: int) -> Tensors:
+    """One row of a second's silence, on which to build a model."""
+    samples = specs["audio"].shape[1] or sample_rate
+    inputs = {name: tf.zeros([size or 1 for size in spec.shape], spec.dtype) for name, spec in specs.items()}
+    return {**inputs, "audio": tf.zeros([1, samples]), "audio_length": tf.constant([samples])}
+
+
+def unpack(data: Any) -> tuple[Tensors, Tensors]:
+    """Any of the ways in which Keras passes a batch, to `(inputs, y_true)`. `y_true` always has a `weight`."""
+    parts = list(data) if isinstance(data, tuple | list) else [data]
+    if len(parts) == 1 and isinstance(parts[0], tuple | list):
+        return unpack(parts[0])
+    parts = [None if isinstance(part, tf.experimental.Optional) else part for part in parts]
+    inputs, y_true, sample_weight = [*parts, None, None, None][:3]
+    if len(parts) > 3 or not isinstance(inputs, Mapping) or not isinstance(y_true, Mapping | None):
+        raise DataError(
+            "A batch must be (inputs, y_true): a dict with 'audio' and 'audio_length', and one with 'labels' and "
+            f"'labels_length'. Received ({', '.join(type(part).__name__ for part in parts)})."
+        )
+    inputs, y_true = (_as_tensors(part or {}) for part in (inputs, y_true))
+    _require("inputs", inputs, INPUT_SPECS)
+    weight = tf.cast(y_true.get("weight", tf.ones(tf.shape(inputs["audio_length"]))), tf.float32)
+    return inputs, {
+        **y_true,
+        "weight": weight if sample_weight is None else weight * tf.cast(sample_weight, tf.float32),
+    }
+
+
+def check(data: Any, specs: Specs, *, sample_rate: int, vocab_size: int, needs_labels: bool) -> tuple[Tensors, Tensors]:
+    """Unpacks an eager batch, and says what is wrong with it before any of it reaches a graph."""
+    inputs, y_true = unpack(data)
+    _require("inputs", inputs, specs)
+    if needs_labels or "labels" in y_true:
+        _require("y_true", y_true, LABEL_SPECS)
+        _check_lengths(y_true, "labels")
+        labels = y_true["labels"].numpy()
+        labels = labels[np.arange(labels.shape[1]) < y_true["labels_length"].numpy()[:, None]]
+        if labels.size and not 0 < labels.min() <= labels.max() < vocab_size:
+            raise DataError(
+                f"'labels' must lie from 1 to {vocab_size - 1} (0 is the blank), but reach from {labels.min()} to "
+                f"{labels.max()}. Encode them with the model's tokenizer."
+            )
+    _check_lengths(inputs, "audio")
+    rows = inputs["audio"].shape[0]
+    for name, value in {**inputs, **y_true}.items():
+        if name in (*specs, *LABEL_SPECS, "weight") and value.shape[0] != rows:
+            raise DataError(f"'{name}' has {value.shape[0]} rows, but 'audio' has {rows}.")
+    for rate in np.unique(inputs.get("sample_rate", sample_rate)):
+        if rate != sample_rate:
+            raise DataError(
+                f"The batch's sample rate is {rate} Hz, but the model's is {sample_rate} Hz. "
+                f"Make the dataset with sample_rate={sample_rate}."
+            )
+    return (inputs, y_true) if rows else _filler(inputs, y_true, specs["audio"].shape[1] or sample_rate)
+
+
+def bucketed(parts: list[tuple[Tensors, Tensors]], specs: Specs) -> list[tuple[Tensors, Tensors]]:
+    """The replicas' parts padded to one of few shapes, since XLA compiles anew for each. New rows have weight 0."""
+    rows = _round_up(max(len(y_true["weight"]) for _, y_true in parts), steps_per_octave=4)
+    widths = {
+        "audio": specs["audio"].shape[1] or _round_up(max(x["audio"].shape[1] for x, _ in parts), steps_per_octave=4),
+        "labels": _round_up(max(y["labels"].shape[1] if "labels" in y else 0 for _, y in parts), steps_per_octave=1),
+    }
+
+    def padded(name: str, value: tf.Tensor) -> tf.Tensor:
+        if not value.shape.rank:
+            return value
+        gaps = [[0, rows - value.shape[0]], *([0, widths.get(name, size) - size] for size in value.shape[1:])]
+        # Filler rows are silence of full length: some models divide by it.
+        filling = widths["audio"] if name == "audio_length" else tf.zeros((), value.dtype)
+        return tf.pad(value, gaps, constant_values=filling)
+
+    return [({k: padded(k, v) for k, v in x.items()}, {k: padded(k, v) for k, v in y.items()}) for x, y in parts]
+
+
+def _round_up(size: int, *, steps_per_octave: int) -> int:
+    grid = max((1 << max(size, 1).bit_length() - 1) // steps_per_octave, 1)
+    return -(-max(size, 1) // grid) * grid
+
+
+def without_strings(tensors: Tensors) -> Tensors:
+    """XLA refuses strings, even unused ones."""
+    return {name: value for name, value in tensors.items() if getattr(value, "dtype", None) != tf.string}
+
+
+def _as_tensors(values: Mapping[str, Any]) -> Tensors:
+    return {name: value if tf.is_tensor(value) else tf.convert_to_tensor(value) for name, value in values.items()}
+
+
+def _require(part: str, tensors: Tensors, specs: Specs) -> None:
+    """Checks keys, ranks and kinds of number, and casts within a kind: NumPy's float64 and int64 are welcome."""
+    for name, spec in specs.items():
+        is_usual = name in _SHAPES and not any(spec.shape)
+        wanted = f"{spec.dtype.name} {_SHAPES[name] if is_usual else spec.shape.as_list()}"
+        if name not in tensors:
+            raise DataError(f"The batch has no '{name}' ({wanted}) in `{part}`, whose keys are {sorted(tensors)}.")
+        value = tensors[name]
+        same_kind = value.dtype == spec.dtype or any(
+            getattr(value.dtype, kind) and getattr(spec.dtype, kind) for kind in ("is_floating", "is_integer")
+        )
+        if not same_kind or not spec.shape.is_compatible_with(value.shape):
+            hint = " Scale integer samples to [-1, 1]." if name == "audio" and value.dtype.is_integer else ""
+            raise DataError(f"'{name}' must be {wanted}, but is {value.dtype.name} {list(value.shape)}.{hint}")
+        tensors[name] = tf.cast(value, spec.dtype)
+
+
+def _check_lengths(tensors: Tensors, name: str) -> None:
+    lengths, (rows, size) = tensors[f"{name}_length"].numpy(), tensors[name].shape
+    if len(lengths) != rows:
+        raise DataError(f"'{name}_length' has {len(lengths)} rows, but '{name}' has {rows}.")
+    if rows and not 0 <= lengths.min() <= lengths.max() <= size:
+        raise DataError(
+            f"'{name}_length' must lie from 0 to {size}, the width of '{name}', but reaches from {lengths.min()} to "
+            f"{lengths.max()}."
+        )
+
+
+def _filler(inputs: Tensors, y_true: Tensors, samples: int) -> tuple[Tensors, Tensors]:
+    """One silent row of weight 0, for a replica that got no rows: few layers survive an empty batch."""
+
+    def one_row(value: tf.Tensor) -> tf.Tensor:
+        return tf.zeros([max(size, 1) for size in value.shape], value.dtype)
+
+    inputs, y_true = tf.nest.map_structure(one_row, (inputs, y_true))
+    return {**inputs, "audio": tf.zeros([1, samples]), "audio_length": tf.constant([samples])}, y_true

@@ -1,0 +1,68 @@
+"""Where tfasr leans on what Keras does not promise. tests/models/test_keras_private.py fails if Keras changes it."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+
+class NoSymbolicBuild:
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        """Keras' own consumes a batch, and fails on text, on uneven splits and across workers. `make` replaces it."""
+
+
+def undecayed(optimizer: keras.optimizers.Optimizer, weights: list[keras.Variable]) -> list[int]:
+    """The indices of the weights exempt from decay, which Keras leaves out of an optimizer's config."""
+    return [index for index, weight in enumerate(weights) if optimizer._is_excluded_from_weight_decay(weight)]
+
+
+def rate_of(optimizer: keras.optimizers.Optimizer) -> Any:
+    """The schedule or variable behind `learning_rate`, which itself gives only the current value."""
+    return optimizer._learning_rate
+
+
+def layers_by_key(model: keras.Model) -> dict[str, keras.layers.Layer]:
+    """Each layer by its group in a Keras weights file, parents first. Keys come from attribute and class names."""
+    found: dict[str, keras.layers.Layer] = {}
+    seen: set[int] = set()
+
+    def visit(node: Any, key: str) -> None:
+        if id(node) in seen:
+            return
+        if isinstance(node, keras.layers.Layer):
+            seen.add(id(node))
+            found[key] = node
+        for name, child in _children(node):
+            visit(child, f"{key}/{name}".lstrip("/"))
+
+    visit(model, "")
+    return found
+
+
+def _children(node: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(node, keras.layers.Layer):
+        if isinstance(node, keras.Sequential | keras.Function):
+            yield "layers", node.layers
+        for name in sorted(set(dir(node)) - _base_attributes(), key=lambda name: (name.startswith("_"), name)):
+            try:
+                yield name, getattr(node, name)
+            except (AttributeError, ValueError, RuntimeError):  # properties that do not apply to this layer
+                continue
+    elif isinstance(node, list | tuple | dict):
+        counts: dict[str, int] = {}
+        for child in node.values() if isinstance(node, dict) else node:
+            if isinstance(child, keras.layers.Layer | list | tuple | dict):
+                name = _snake_case(type(child).__name__) if isinstance(child, keras.layers.Layer) else "container"
+                counts[name] = counts.get(name, -1) + 1
+                yield f"{name}_{counts[name]}" if counts[name] else name, child
+
+
+@functools.cache
+def _base_attributes() -> set[str]:
+    return {*dir(keras.layers.Layer(name="reference")), "_self_unconditional_dependency_names"}
+
+
+def _snake_case(name: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", name).lower()

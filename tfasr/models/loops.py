@@ -1,0 +1,231 @@
+"""Where `BaseModel` meets Keras' loops: `fit`, `evaluate`, `predict` and their single-batch forms."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfasr.errors import ModelError
+from tfasr.metrics.latest import Outputs
+from tfasr.models import fit_checks, keras_private, workers
+from tfasr.models.batches import Tensors
+from tfasr.models.runner import Host, StepRunner
+from tfasr.models.saving import SavableModel
+from tfasr.models.validation import Validation
+from tfasr.optimization.update import Updater
+
+logger = logging.getLogger(__name__)
+
+
+class Unalignable:
+    """Names, once each, the clips whose labels did not fit their frames."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._named: set[str] = set()
+
+    def note(self, y_true: Tensors, counted: tf.Tensor) -> None:
+        left_out = (y_true["weight"] > 0) & ~counted
+        names = y_true["id"] if "id" in y_true else tf.strings.as_string(tf.range(tf.size(counted)))
+
+        def report(names: np.ndarray) -> bool:
+            self.count += len(names)
+            for name in (each.decode() if isinstance(each, bytes) else str(each) for each in names):
+                if name not in self._named:
+                    self._named.add(name)
+                    clip = name if "id" in y_true else f"Row {name} of a batch"
+                    logger.warning("%s is left out of the loss: its labels cannot be aligned to so few frames.", clip)
+            return True
+
+        tf.cond(
+            tf.reduce_any(left_out),
+            lambda: tf.reshape(tf.numpy_function(report, [tf.boolean_mask(names, left_out)], tf.bool), ()),
+            lambda: tf.constant(False),
+        )
+
+
+class _Runners:
+    """Each step's runner, beside what it was traced for."""
+
+    def __init__(self) -> None:
+        self.by_step: dict[str, tuple[Any, StepRunner]] = {}
+
+
+class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
+    """The looping half of `BaseModel`."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._host, self._runners, self._unalignable = Host(), _Runners(), Unalignable()
+        self._xla_mode: bool | str = False
+
+    @property
+    def updater(self) -> Updater:
+        """The loss scale, the count of skipped steps and the latest gradient norm, as variables."""
+        if self._updater is None:
+            raise ModelError("Call compile() before training.")
+        return self._updater
+
+    @property
+    def step(self) -> int:
+        """The optimizer updates made so far."""
+        return int(self.updater.optimizer.iterations.numpy())
+
+    @property
+    def skipped_steps(self) -> int:
+        """The updates left out because their loss or gradient was not finite."""
+        return int(self.updater.skipped_steps.numpy())
+
+    @property
+    def unalignable_clips(self) -> int:
+        """How often this process has left a clip out of a loss."""
+        return self._unalignable.count
+
+    @property
+    def jit_compile(self) -> bool | str:
+        return self._xla_mode
+
+    @jit_compile.setter
+    def jit_compile(self, mode: bool | str) -> None:
+        self._xla_mode = mode
+        self._forget_traces()
+
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]:
+        return self._logged_metrics(training=False)
+
+    @property
+    def evaluation_only_metrics(self) -> frozenset[str]:
+        return frozenset(self._metric_collection.evaluation_only)
+
+    def reset_metrics(self) -> None:
+        for metric in (*self._metric_collection.named().values(), *self.metrics):
+            metric.reset_state()
+
+    def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """Keras' `fit`. `validation_data` may also be a dict of datasets, logged as `val_<name>_...`."""
+        callbacks = kwargs.get("callbacks")
+        if not isinstance(callbacks, keras.callbacks.CallbackList):
+            kwargs["callbacks"] = callbacks = [*tf.nest.flatten(callbacks or []), fit_checks.Health()]
+            if isinstance(kwargs.get("validation_data"), Mapping):
+                sets, every = kwargs.pop("validation_data"), kwargs.pop("validation_freq", 1)
+                callbacks.insert(
+                    0, Validation(sets, every_epochs=every, max_batches=kwargs.pop("validation_steps", None))
+                )
+            fit_checks.check_callbacks(
+                self,
+                callbacks,
+                validates=bool(kwargs.get("validation_split")) or kwargs.get("validation_data") is not None,
+            )
+        if isinstance(x, tf.data.Dataset | tf.distribute.DistributedDataset):
+            kwargs.setdefault("shuffle", False)  # Keras would warn that it ignores its own default
+        if "validation_data" in kwargs:
+            kwargs["validation_data"] = self._kept_on_host(kwargs["validation_data"])
+        return super().fit(self._kept_on_host(x), *args, **kwargs)
+
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if not self.compiled:
+            self.compile()
+        return super().evaluate(self._kept_on_host(x), *args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+        """str [N,3]: each utterance's truth, greedy text and beam text. What is not there is ""."""
+        return _decoded(super().predict(self._kept_on_host(x), *args, **kwargs))
+
+    def predict_on_batch(self, x: Any) -> np.ndarray:
+        return _decoded(super().predict_on_batch(x))
+
+    def train_on_batch(self, *args: Any, return_outputs: bool = False, **kwargs: Any) -> Any:
+        """Keras' own. With `return_outputs` it gives `(losses, y_pred)`, the outputs as NumPy arrays."""
+        return self._on_batch(super().train_on_batch, args, kwargs, return_outputs)
+
+    def test_on_batch(self, *args: Any, return_outputs: bool = False, **kwargs: Any) -> Any:
+        """Keras' own. With `return_outputs` it gives `(losses, y_pred)`, the outputs as NumPy arrays."""
+        return self._on_batch(super().test_on_batch, args, kwargs, return_outputs)
+
+    def make_train_function(self, force: bool = False) -> None:
+        self.train_function = self._logging_function(self.runner("train", force), training=True)
+
+    def make_test_function(self, force: bool = False) -> None:
+        self.test_function = self._logging_function(self.runner("test", force), training=False)
+
+    def make_predict_function(self, force: bool = False) -> None:
+        runner = self.runner("predict", force)
+
+        def predict_function(batches: list[Any]) -> Any:
+            return tf.nest.map_structure(
+                _concatenated, *(self._rows_of_all_workers(runner.run(each)) for each in batches)
+            )
+
+        self.predict_function = predict_function
+
+    def runner(self, name: str, force: bool = False) -> StepRunner:
+        """What runs the "train", "test" or "predict" step. Freezing weights or changing `decoding` makes a new one."""
+        frozen = tuple(map(id, self.non_trainable_weights)) if name == "train" and self.built else ()
+        key = (frozen, self.decoding)
+        known = self._runners.by_step.get(name)
+        if force or known is None or known[0] != key:
+            self._runners.by_step[name] = known = key, StepRunner(self, name, self._host)
+        return known[1]
+
+    def _kept_on_host(self, data: Any) -> Any:
+        """Keras would prefetch a dataset onto a TPU, which can hold no text."""
+        strategy = self.distribute_strategy
+        if not isinstance(strategy, tf.distribute.TPUStrategy) or not isinstance(data, tf.data.Dataset):
+            return data
+        return strategy.experimental_distribute_dataset(
+            data, tf.distribute.InputOptions(experimental_fetch_to_device=False)
+        )
+
+    def _forget_traces(self) -> None:
+        self._runners.by_step.clear()
+
+    def _all_layers(self) -> list[keras.layers.Layer]:
+        return list(keras_private.layers_by_key(self).values())
+
+    def _logged_metrics(self, *, training: bool) -> list[keras.metrics.Metric]:
+        of_layers = keras.layers.Layer.metrics.fget(self)
+        return [*self._metric_collection.logged(training=training), *of_layers]
+
+    def _logs(self, *, training: bool) -> dict[str, tf.Tensor]:
+        logs = {}
+        for metric in self._logged_metrics(training=training):
+            result = metric.result()
+            logs.update(result if isinstance(result, dict) else {metric.name: result})
+        return logs
+
+    def _logging_function(self, runner: StepRunner, *, training: bool) -> Callable[[Iterable[Any]], Any]:
+        def function(batches: Iterable[Any]) -> dict[str, Any]:
+            results = list(runner.take(batches, self.steps_per_execution))
+            if not results:
+                raise StopIteration
+            # A replica's logs know only its own rows. Read from here, the metrics sum over all of them.
+            return {**(results[-1][0] or {}), **self._logs(training=training)}
+
+        return function
+
+    def _on_batch(self, run: Callable[..., Any], args: Any, kwargs: Any, return_outputs: bool) -> Any:
+        if return_outputs and Outputs.default_name not in self.named_metrics:
+            self.add_metric(Outputs())
+        losses = run(*args, **kwargs)
+        return (losses, self.named_metrics[Outputs.default_name].result()) if return_outputs else losses
+
+    def _rows_of_all_workers(self, results: list[Any]) -> Any:
+        rows = tf.nest.map_structure(_concatenated, *results)
+        if workers.worker_count(self.distribute_strategy) == 1:
+            return rows
+        parts = workers.gather(self.distribute_strategy, _decoded(rows.numpy()).tolist())
+        return tf.reshape(tf.constant([row for part in parts for row in part], tf.string), [-1, rows.shape[1]])
+
+
+def _concatenated(*parts: tf.Tensor) -> tf.Tensor:
+    return tf.concat(parts, 0)
+
+
+def _decoded(rows: Any) -> Any:
+    if not isinstance(rows, np.ndarray) or rows.dtype != object:  # a subclass's own `predict_step`
+        return rows
+    return np.frompyfunc(lambda text: text.decode(errors="replace"), 1, 1)(rows)

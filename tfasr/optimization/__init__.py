@@ -1,0 +1,16 @@
+"""Optimizers, schedules, and the update that applies them."""
+
+from tfasr.optimization.optimizers import Adam, AdamW, default_optimizer, learning_rates, with_encoder_optimizer
+from tfasr.optimization.schedules import Cosine, Exponential, FrozenAtFirst, Transformer
+
+__all__ = [
+    "Adam",
+    "AdamW",
+    "Cosine",
+    "Exponential",
+    "FrozenAtFirst",
+    "Transformer",
+    "default_optimizer",
+    "learning_rates",
+    "with_encoder_optimizer",
+]

@@ -1,0 +1,70 @@
+"""Keras' optimizers with the defaults of speech recognition."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfasr.optimization.schedules import Transformer
+
+Optimizer = keras.optimizers.Optimizer
+_ADAM_DEFAULTS = {"beta_1": 0.9, "beta_2": 0.98, "epsilon": 1e-9}
+
+
+@keras.saving.register_keras_serializable(package="tfasr")
+class Adam(keras.optimizers.Adam):
+    """Adam with optional coupled L2: `l2` times each weight joins its gradient."""
+
+    def __init__(self, learning_rate: Any = 1e-3, *, l2: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(learning_rate, **{**_ADAM_DEFAULTS, **kwargs})
+        self.l2 = l2
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+        super().update_step(gradient + self.l2 * variable if self.l2 else gradient, variable, learning_rate)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "l2": self.l2}
+
+
+@keras.saving.register_keras_serializable(package="tfasr")
+class AdamW(keras.optimizers.AdamW):
+    """AdamW that leaves biases and norms, which are the weights of rank below 2, undecayed."""
+
+    def __init__(self, learning_rate: Any = 1e-3, *, weight_decay: float = 0.01, **kwargs: Any) -> None:
+        super().__init__(learning_rate, weight_decay, **{**_ADAM_DEFAULTS, **kwargs})
+        self.has_own_exemptions = False
+
+    def exclude_from_weight_decay(self, var_list: Any = None, var_names: Any = None) -> None:
+        super().exclude_from_weight_decay(var_list, var_names)
+        self.has_own_exemptions = True
+
+    def build(self, var_list: Sequence[keras.Variable]) -> None:
+        if not self.built and not self.has_own_exemptions:
+            self.exclude_from_weight_decay([variable for variable in var_list if len(variable.shape) < 2])
+        super().build(var_list)
+
+
+def default_optimizer() -> Optimizer:
+    """What a bare `compile()` uses."""
+    return AdamW(Transformer(peak=1e-3, warmup_steps=300), global_clipnorm=5.0)
+
+
+def with_encoder_optimizer(*, encoder: Optimizer, heads: Optimizer) -> Optimizer:
+    """One optimizer for the weights under the layer named "encoder", and another for all the rest."""
+    encoder.name, heads.name = "encoder", "heads"
+    return keras.optimizers.MultiOptimizer(keras.optimizers.OptimizerMap(heads, {"(.*/)?encoder/.*": encoder}))
+
+
+def members(optimizer: Optimizer) -> list[Optimizer]:
+    """The optimizers that do the work: those inside a `MultiOptimizer`, or the one given."""
+    return list(optimizer.optimizers) if isinstance(optimizer, keras.optimizers.MultiOptimizer) else [optimizer]
+
+
+def learning_rates(optimizer: Optimizer) -> dict[str, float]:
+    """The rate of the next step, as `learning_rate`, or as `learning_rate_<name>` for each group."""
+    groups = members(optimizer)
+    names = [f"learning_rate_{group.name}" for group in groups] if len(groups) > 1 else ["learning_rate"]
+    return {
+        name: float(keras.ops.convert_to_numpy(group.learning_rate)) for name, group in zip(names, groups, strict=True)
+    }

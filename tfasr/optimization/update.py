@@ -1,0 +1,175 @@
+"""From each replica's gradients to one update: accumulation, loss scaling, clipping and skipping.
+
+Stock Keras checks only the first replica for overflow, clips before summing over replicas, and counts micro-batches
+as steps. Here every decision is taken on the sum over all replicas and micro-batches.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfasr.optimization.optimizers import members
+
+# A loss summed over frames has large gradients at first, so the scale starts low and climbs.
+INITIAL_SCALE, LOWEST_SCALE, HIGHEST_SCALE, GROWTH_STEPS = 16.0, 1.0, 2.0**24, 500
+
+
+class Updater:
+    """Applies `optimizer` once for every `accumulate_steps` batches. Create it in the strategy's scope."""
+
+    def __init__(self, optimizer: keras.optimizers.Optimizer, *, accumulate_steps: int, use_loss_scale: bool) -> None:
+        initial_scale, self.growth_steps = INITIAL_SCALE, GROWTH_STEPS
+        if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+            initial_scale, self.growth_steps = optimizer.initial_scale, optimizer.dynamic_growth_steps
+            optimizer = optimizer.inner_optimizer
+        self.optimizer = optimizer
+        self.accumulate_steps = accumulate_steps * (optimizer.gradient_accumulation_steps or 1)
+        optimizer.gradient_accumulation_steps = optimizer.loss_scale_factor = None
+        self.use_loss_scale = use_loss_scale
+        self.strategy = tf.distribute.get_strategy()
+        # Every replica computes the same values for these, so reading one needs no communication.
+        self.scale = _replica_variable(float(initial_scale) if use_loss_scale else 1.0, "ONLY_FIRST_REPLICA")
+        self.good_steps = _replica_variable(0, "ONLY_FIRST_REPLICA")
+        self.skipped_steps = _replica_variable(0, "ONLY_FIRST_REPLICA")
+        self.pending_batches = _replica_variable(0, "ONLY_FIRST_REPLICA")
+        self.gradient_norm = _replica_variable(0.0, "ONLY_FIRST_REPLICA")
+        self.sums: list[tf.Variable] = []  # while accumulating: each weight's gradient, and last the count of rows
+        self._summed_weights: list[int] = []
+
+    def build(self, weights: Sequence[keras.Variable]) -> None:
+        """Creates the optimizer's slots and the sums, unless they are there."""
+        needs_sums = self.accumulate_steps > 1 and self._summed_weights != list(map(id, weights))
+        if self.optimizer.built and not needs_sums:
+            return
+        with tf.init_scope(), strategy_scope(self.strategy):
+            if not self.optimizer.built:
+                self.optimizer.build(list(weights))
+            if needs_sums:
+                self._summed_weights = list(map(id, weights))
+                self.sums = [_replica_variable(tf.zeros(shape), "SUM") for shape in [*(w.shape for w in weights), ()]]
+
+    def gradients(self, tape: tf.GradientTape, loss: tf.Tensor, weights: Sequence[keras.Variable]) -> list[Any]:
+        """The gradients of `loss`, taken at the loss scale and returned without it."""
+        if not self.use_loss_scale:
+            return tape.gradient(loss, weights)
+        scale = tf.identity(self.scale)
+        scaled = tape.gradient(loss, weights, output_gradients=scale)
+        return [None if each is None else tf.cast(tf.convert_to_tensor(each), tf.float32) / scale for each in scaled]
+
+    def submit(self, loss: tf.Tensor, gradients: Sequence[Any], rows: tf.Tensor, weights: Sequence[Any]) -> None:
+        """Takes one replica's mean loss and its gradients over `rows` utterances. Call it on every replica."""
+        self.build(weights)
+        used = [index for index, gradient in enumerate(gradients) if gradient is not None]
+        used_weights = [weights[index] for index in used]
+        rows = tf.where(tf.math.is_finite(loss), rows, float("nan"))  # a bad loss spoils the step like a bad gradient
+        sums = [tf.cast(tf.convert_to_tensor(gradients[index]), tf.float32) * rows for index in used] + [rows]
+        if self.accumulate_steps == 1:
+            self._update(sums, used_weights)
+            return
+
+        totals = [self.sums[index] for index in used] + self.sums[-1:]
+        for total, value in zip(totals, sums, strict=True):
+            total.assign_add(value)
+        self.pending_batches.assign_add(1)
+
+        def update_and_clear() -> None:
+            self._update([tf.identity(total) for total in totals], used_weights)
+            for variable in (*totals, self.pending_batches):
+                variable.assign(tf.zeros(variable.shape, variable.dtype))
+
+        _when(self.pending_batches >= self.accumulate_steps, update_and_clear)
+
+    def _update(self, sums: list[tf.Tensor], weights: list[keras.Variable]) -> None:
+        replica = tf.distribute.get_replica_context()
+        replicas = replica.num_replicas_in_sync
+        *totals, rows = replica.all_reduce("SUM", sums) if replicas > 1 else sums
+        norm = tf.linalg.global_norm(totals) / tf.maximum(rows, 1.0)
+        finite = tf.math.is_finite(norm) & tf.math.is_finite(rows)
+        good = finite & (rows > 0)
+
+        def apply() -> None:
+            # `apply` sums over replicas again, so each passes its share.
+            share = 1 / (rows * replicas)
+            shares = [tf.cast(total * share, weight.dtype) for total, weight in zip(totals, weights, strict=True)]
+            self.optimizer.apply(shares, weights)
+
+        _when(good, apply, within=_clipping_shared(self.optimizer, replicas))
+        self.gradient_norm.assign(norm)
+        self.skipped_steps.assign_add(1 - tf.cast(good, tf.int32))
+        if self.use_loss_scale:
+            streak = tf.where(finite, self.good_steps + 1, 0)
+            factor = tf.where(finite, tf.where(streak >= self.growth_steps, 2.0, 1.0), 0.5)
+            self.scale.assign(tf.clip_by_value(self.scale * factor, LOWEST_SCALE, HIGHEST_SCALE))
+            self.good_steps.assign(streak % self.growth_steps)
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [self.scale, self.good_steps, self.skipped_steps, self.pending_batches, self.gradient_norm, *self.sums]
+
+    def saved_variables(self) -> dict[str, tf.Variable]:
+        """What is stored beside the optimizer."""
+        scaling = {"loss_scale": self.scale, "good_steps": self.good_steps} if self.use_loss_scale else {}
+        return {"skipped_steps": self.skipped_steps, **scaling}
+
+
+@contextlib.contextmanager
+def undo_if_not_finite(state: Sequence[keras.Variable]) -> Iterator[list[Any]]:
+    """Puts back `state`, such as norm statistics, if any tensor added to the yielded list is not finite anywhere."""
+    before = [tf.identity(variable.value) for variable in state]
+    watched: list[Any] = []
+    yield watched
+    if state:
+        size = tf.linalg.global_norm([tf.cast(tf.convert_to_tensor(x), tf.float32) for x in watched if x is not None])
+        finite = tf.math.is_finite(tf.distribute.get_replica_context().all_reduce("SUM", size))
+        for variable, value in zip(state, before, strict=True):
+            variable.value.assign(tf.where(finite, variable.value, value))
+
+
+def strategy_scope(strategy: tf.distribute.Strategy) -> contextlib.AbstractContextManager[Any]:
+    """The strategy's scope, unless it is in force already."""
+    return contextlib.nullcontext() if strategy is tf.distribute.get_strategy() else strategy.scope()
+
+
+def _replica_variable(value: Any, aggregation: str) -> tf.Variable:
+    return tf.Variable(
+        value,
+        trainable=False,
+        synchronization=tf.VariableSynchronization.ON_READ,
+        aggregation=tf.VariableAggregation[aggregation],
+    )
+
+
+def _when(condition: tf.Tensor, action: Callable[[], None], within: Any = None) -> None:
+    """Runs `action` on all replicas if `condition`, on which they agree, holds. `within` is entered once for all.
+
+    Replicas cannot synchronize inside their own `tf.cond`s, so they meet first and share a single one.
+    """
+
+    def branch(strategy: tf.distribute.Strategy, conditions: Any, actions: Any) -> None:
+        def run_all() -> None:
+            strategy.extended.call_for_each_replica(lambda own_action: own_action(), args=(actions,))
+
+        with within or contextlib.nullcontext():
+            tf.cond(strategy.experimental_local_results(conditions)[0], run_all, lambda: None)
+
+    if tf.distribute.has_strategy():
+        tf.distribute.get_replica_context().merge_call(branch, args=(condition, action))
+    else:
+        tf.cond(condition, action, lambda: None)
+
+
+@contextlib.contextmanager
+def _clipping_shared(optimizer: keras.optimizers.Optimizer, replicas: int) -> Iterator[None]:
+    """Divides the clipping thresholds among the replicas, as the gradient is divided."""
+    names = ("global_clipnorm", "clipnorm", "clipvalue")
+    limits = [(each, name, getattr(each, name)) for each in members(optimizer) for name in names]
+    try:
+        for each, name, limit in limits:
+            setattr(each, name, limit and limit / replicas)
+        yield
+    finally:
+        for each, name, limit in limits:
+            setattr(each, name, limit)

@@ -1,0 +1,30 @@
+"""Runs from a recipe, and their parts, which also work beside a plain `model.fit`."""
+
+from tfasr.models.validation import Validation
+from tfasr.training.assembly import build_model
+from tfasr.training.averaging import MovingAverage, average, refresh_statistics
+from tfasr.training.checkpoints import Checkpoints, Interrupted
+from tfasr.training.reporting import History, Progress
+from tfasr.training.resuming import fit
+from tfasr.training.run import train
+from tfasr.training.stopping import EarlyStopping, Limits
+from tfasr.training.tensorboard import TensorBoard
+from tfasr.training.transfer import copy_weights
+
+__all__ = [
+    "Checkpoints",
+    "EarlyStopping",
+    "History",
+    "Interrupted",
+    "Limits",
+    "MovingAverage",
+    "Progress",
+    "TensorBoard",
+    "Validation",
+    "average",
+    "build_model",
+    "copy_weights",
+    "fit",
+    "refresh_statistics",
+    "train",
+]

@@ -1,0 +1,109 @@
+"""Averages of weights: over a run's steps as it goes, and over saved checkpoints."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfasr import storage
+from tfasr.errors import ConfigError, ModelError
+from tfasr.layers import MaskedBatchNorm
+from tfasr.loading import load
+from tfasr.models import BaseModel, batches, weights
+from tfasr.models.keras_private import layers_by_key
+
+
+class MovingAverage(keras.callbacks.Callback):
+    """Keeps an exponential average of the trainable weights. Unlike Keras' `use_ema`, it never replaces them for good.
+
+    The decay starts lower, at (1 + step) / (10 + step), so that the random first weights are soon forgotten.
+    """
+
+    def __init__(self, decay: float = 0.999) -> None:
+        super().__init__()
+        self.decay = decay
+        self._averages: list[tf.Variable] = []
+        self._seen_step = -1
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self.model.make()
+        self._seen_step = self.model.step
+        if not self._averages:
+            self.set_state({"averages": [weight.numpy() for weight in self.model.trainable_weights]})
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if (step := self.model.step) != self._seen_step:
+            self._seen_step = step
+            self._update(tf.constant(1 - min(self.decay, (1 + step) / (10 + step))))
+
+    @tf.function(autograph=False)
+    def _update(self, share: tf.Tensor) -> None:
+        for mean, weight in zip(self._averages, self.model.trainable_weights, strict=True):
+            mean.assign_add(share * (weight.value - mean))
+
+    @contextlib.contextmanager
+    def swapped_in(self) -> Iterator[None]:
+        """Inside, the model has the averaged weights. The live ones return afterwards."""
+        trainable = self.model.trainable_weights
+        live = [weight.numpy() for weight in trainable]
+        try:
+            _assign(trainable, self._averages)
+            yield
+        finally:
+            _assign(trainable, live)
+
+    def get_state(self) -> dict[str, Any]:
+        return {"averages": [mean.numpy() for mean in self._averages]}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if self._averages:
+            _assign(self._averages, state["averages"])
+        else:
+            self._averages = [tf.Variable(values, trainable=False) for values in state["averages"]]
+
+
+def average(paths: Sequence[storage.PathLike], *, decay: float | None = None) -> BaseModel:
+    """One model from several, oldest first: their mean or, with `decay` d, avg = (1 - d) avg + d new."""
+    if not paths:
+        raise ConfigError("There are no checkpoints to average.")
+    if decay is not None and not 0 < decay <= 1:
+        raise ConfigError(f"The decay must be above 0 and at most 1, not {decay}.")
+    model = load(paths[0])
+    floats = [weight for weight in model.weights if "float" in weight.dtype]
+    means = [weight.numpy().astype(np.float64) for weight in floats]
+    for count, path in enumerate(paths[1:], 2):
+        other = load(path)
+        if other.tokenizer != model.tokenizer:
+            raise ModelError(f"{path} has another vocabulary than {paths[0]}. Average checkpoints of one run.")
+        weights.assign_groups(model, weights.groups_of(other), source=str(path), strict=True)
+        for mean, weight in zip(means, floats, strict=True):
+            mean += (decay or 1 / count) * (weight.numpy() - mean)
+    _assign(floats, means)
+    return model
+
+
+def batch_norms(model: BaseModel) -> list[keras.layers.Layer]:
+    kinds = (MaskedBatchNorm, keras.layers.BatchNormalization)
+    return [layer for layer in layers_by_key(model).values() if isinstance(layer, kinds) and layer.trainable]
+
+
+def refresh_statistics(model: BaseModel, dataset: Iterable[Any], *, max_batches: int | None = None) -> None:
+    """Replaces BatchNorm's moving statistics, which averaged weights do not fit, by their mean over `dataset`."""
+    momenta = {layer: layer.momentum for layer in batch_norms(model)}
+    try:
+        for seen, batch in enumerate(itertools.islice(dataset, max_batches) if momenta else ()):
+            for layer in momenta:
+                layer.momentum = seen / (seen + 1)
+            model(batches.unpack(batch)[0], training=True)
+    finally:
+        for layer, momentum in momenta.items():
+            layer.momentum = momentum
+
+
+def _assign(variables: Iterable[Any], values: Iterable[Any]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)

@@ -1,0 +1,84 @@
+"""Choosing a `tf.distribute` strategy. Nothing here probes the network."""
+
+import json
+import os
+import re
+
+import tensorflow as tf
+
+from tfasr.config.training import TrainingSettings
+from tfasr.errors import ConfigError
+
+
+def make_strategy(training: TrainingSettings) -> tf.distribute.Strategy:
+    """Call it before TensorFlow has run anything: clusters and extra CPU devices cannot be set up later."""
+    kind, tpu = training.strategy, training.tpu or os.environ.get("TPU_NAME")
+    if kind == "tpu" or (kind == "auto" and tpu):
+        return _tpu(tpu, training.precision)
+    if kind == "multi_worker" or (kind == "auto" and _cluster_size() > 1):
+        return _multi_worker(training)
+    devices = _devices(training.devices)
+    if kind == "single" and len(devices) > 1:
+        raise ConfigError(f"training.strategy 'single' takes one device, not {devices}. Use 'mirrored'.")
+    if kind == "mirrored" or devices or (kind == "auto" and len(tf.config.list_physical_devices("GPU")) > 1):
+        return tf.distribute.MirroredStrategy(devices or None)
+    return tf.distribute.get_strategy()
+
+
+def _devices(names: tuple[str, ...]) -> list[str]:
+    wanted = []
+    for name in names:
+        if not (found := re.fullmatch(r"/?(?:device:)?(CPU|GPU)(?::(\d{1,3}))?", name, re.IGNORECASE)):
+            raise ConfigError(f"training.devices has '{name}'. Name devices like GPU:0 or CPU:1.")
+        wanted.append((found[1].upper(), int(found[2] or 0)))
+    if len(set(wanted)) < len(wanted):
+        raise ConfigError(f"training.devices names a device twice: {list(names)}.")
+    cpus = 1 + max((index for kind, index in wanted if kind == "CPU"), default=0)
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    if cpus > len(tf.config.get_logical_device_configuration(cpu) or [cpu]):
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * cpus)
+    gpus = len(tf.config.list_physical_devices("GPU"))
+    for kind, index in wanted:
+        if kind == "GPU" and index >= gpus:
+            raise ConfigError(
+                f"training.devices asks for GPU:{index}, but TensorFlow sees {gpus or 'no'} GPU{'s' * (gpus > 1)}. "
+                "Check the driver and `pip install 'tensorflow[and-cuda]'`, or remove the setting."
+            )
+    return [f"{kind}:{index}" for kind, index in wanted]
+
+
+def _cluster_size() -> int:
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        cluster = config.get("cluster", {})
+        if cluster:
+            cluster[config["task"]["type"]][int(config["task"]["index"])]
+        return len(cluster.get("worker", [])) + len(cluster.get("chief", []))
+    except (ValueError, AttributeError, LookupError, TypeError):
+        raise ConfigError(f"TF_CONFIG cannot be read. It should look like {_EXAMPLE}.") from None
+
+
+_EXAMPLE = '{"cluster": {"worker": ["host-a:2222", "host-b:2222"]}, "task": {"type": "worker", "index": 0}}'
+
+
+def _multi_worker(training: TrainingSettings) -> tf.distribute.Strategy:
+    if not _cluster_size():
+        raise ConfigError(f"training.strategy 'multi_worker' needs the variable TF_CONFIG, such as {_EXAMPLE}.")
+    if training.devices:
+        raise ConfigError("training.devices does not apply to several workers. Use CUDA_VISIBLE_DEVICES on each.")
+    options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=training.worker_timeout_seconds)
+    return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+
+
+def _tpu(name: str | None, precision: str) -> tf.distribute.Strategy:
+    if not name:
+        raise ConfigError("Name the TPU in training.tpu or the variable TPU_NAME. On a TPU VM, the name is 'local'.")
+    if precision.removeprefix("mixed_") == "float16":
+        raise ConfigError("A TPU does not compute in float16. Set training.precision to mixed_bfloat16.")
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu=name)
+        tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+    except (ValueError, RuntimeError, ImportError, tf.errors.OpError) as error:
+        raise ConfigError(f"The TPU '{name}' cannot be reached: {str(error).strip().splitlines()[0]}") from None
+    return tf.distribute.TPUStrategy(resolver)

@@ -1,0 +1,71 @@
+"""`model.fit` that can start in the middle of an epoch."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfasr.data import Batches
+from tfasr.models import BaseModel, fit_checks
+from tfasr.training.checkpoints import Checkpoints, Position
+
+
+class _SharedCallbacks(keras.callbacks.CallbackList):
+    """Lets several calls of `model.fit` look like one: beginning and end are announced from outside."""
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        pass
+
+    def on_train_end(self, logs: Any = None) -> None:
+        pass
+
+
+def steps_in_epoch(batches: Batches, accumulate_steps: int) -> int:
+    """The updates that one pass over the data takes, rounded up so that no epoch ends inside an update."""
+    return -(-len(batches) // accumulate_steps)
+
+
+def fit(
+    model: BaseModel,
+    batches: Batches,
+    *,
+    callbacks: Sequence[keras.callbacks.Callback],
+    epochs: int | None = None,
+    steps_per_epoch: int | None = None,
+) -> None:
+    """Trains on from the very batch at which the `Checkpoints` among the callbacks was restored.
+
+    Without `epochs`, a callback must end the run.
+    """
+    accumulate = model.updater.accumulate_steps
+    per_epoch = accumulate * (steps_per_epoch or steps_in_epoch(batches, accumulate))
+    epochs = epochs or sys.maxsize
+    saver = next((each for each in callbacks if isinstance(each, Checkpoints)), None)
+    position = saver.position if saver else Position()
+    model.make()
+    fit_checks.check_callbacks(model, list(callbacks), validates=False)
+    shared = _SharedCallbacks(list(callbacks), add_history=True, model=model, epochs=epochs, steps=per_epoch, verbose=0)
+
+    def run(first_epoch: int, last_epoch: int, count: int) -> None:
+        shared.set_params({"epochs": epochs, "steps": count, "verbose": 0})
+        if count:
+            dataset = batches.spread(tf.data.Dataset.counter(position.batches), model.distribute_strategy)
+            model.fit(dataset, initial_epoch=first_epoch, epochs=last_epoch, steps_per_epoch=count, callbacks=shared)
+        else:  # stopped between an epoch's last batch and its validation
+            shared.on_epoch_begin(first_epoch)
+            names = model.get_metrics_result().items()
+            shared.on_epoch_end(first_epoch, {k: v for k, v in names if k not in model.evaluation_only_metrics})
+
+    model.stop_training = False
+    with saver.catching_signals() if saver else contextlib.nullcontext():
+        keras.callbacks.CallbackList.on_train_begin(shared)
+        epoch = position.epoch
+        if position.batches_in_epoch and epoch < epochs and not model.stop_training:
+            run(epoch, epoch + 1, max(per_epoch - position.batches_in_epoch, 0))
+            epoch += 1
+        if epoch < epochs and not model.stop_training:
+            run(epoch, epochs, per_epoch)
+        keras.callbacks.CallbackList.on_train_end(shared)

@@ -1,0 +1,280 @@
+"""One training run, from a recipe to a run folder."""
+
+import contextlib
+import logging
+import os
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+import yaml
+
+from tfasr import language_models, metrics, storage
+from tfasr.config.decoding import DecodingSettings
+from tfasr.config.recipe import Recipe, differences, read_recipe
+from tfasr.corpora import Manifest
+from tfasr.data import Batches
+from tfasr.errors import ConfigError, TfasrError
+from tfasr.models import SpeechModel, fit_checks, workers
+from tfasr.models.saving import precision_scope
+from tfasr.models.validation import Validation
+from tfasr.optimization.update import strategy_scope
+from tfasr.training import assembly, checkpoint_files, resuming
+from tfasr.training.averaging import MovingAverage
+from tfasr.training.checkpoints import Checkpoints, Interrupted, newest_whole
+from tfasr.training.devices import make_strategy
+from tfasr.training.reporting import History, Progress
+from tfasr.training.run_folder import RunFolder, open_run
+from tfasr.training.stopping import EarlyStopping, Limits
+from tfasr.training.tensorboard import TensorBoard
+from tfasr.training.trial import try_costliest
+
+logger = logging.getLogger(__name__)
+
+_FIXED_KEYS = ("seed", "model", "tokenizer", "training.optimizer.type", "training.encoder_optimizer.type")
+
+
+class StoredRecipe:
+    """Puts the recipe into each checkpoint, so that a resumed run can tell what has changed."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+
+    def get_state(self) -> dict[str, Any]:
+        return self.recipe.resolved()
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Nothing to restore: it was compared before the model was built."""
+
+
+def train(
+    recipe: Recipe | storage.PathLike,
+    overrides: Sequence[str] = (),
+    *,
+    dry_run: bool = False,
+    resume_from: storage.PathLike | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+) -> SpeechModel:
+    """Trains a recipe, resuming from `resume_from` or from the newest checkpoint in its `run_dir`.
+
+    A dry run checks the settings, devices and data, runs the costliest batch, and writes nothing.
+    """
+    recipe = recipe if isinstance(recipe, Recipe) else read_recipe(recipe, overrides)
+    strategy = make_strategy(recipe.training)
+    manifest = Manifest.read(recipe.data.train)
+    chief = workers.is_chief(strategy)
+    with (
+        _quiet_unless(chief),
+        open_run(recipe.run_dir, writes=chief and not dry_run) as folder,
+        _worker_faults(strategy),
+    ):
+        checkpoint = resume_from or newest_whole(storage.join(recipe.run_dir, "checkpoints"))
+        if len(set(workers.gather(strategy, checkpoint and storage.name(checkpoint)))) > 1:
+            raise ConfigError(f"The workers see different checkpoints in {recipe.run_dir}. Put it on shared storage.")
+        with strategy_scope(strategy):
+            model = _resumed_model(recipe, checkpoint) if checkpoint else assembly.build_model(recipe, manifest)
+        _set_decoding(model, recipe, manifest)
+        batches = _batches(manifest, model, recipe, training=True)
+        last_step = _last_step(recipe, batches)
+        with strategy_scope(strategy):
+            _compile(model, recipe, last_step)
+        steering, saver, board = _callbacks(model, recipe, folder, last_step)
+        steering += [*callbacks, saver, board, folder]
+        fit_checks.check_callbacks(model, steering, validates=False)
+        logger.info(
+            "%s parameters, %d tokens, %d replica(s). %d clips, %.2f hours, %d batches an epoch.",
+            f"{model.count_params():,}",
+            model.tokenizer.vocab_size,
+            strategy.num_replicas_in_sync,
+            len(batches.utterances),
+            batches.seconds[: len(batches.utterances)].sum() / 3600,
+            len(batches),
+        )
+        if checkpoint:
+            saver.restore(model, checkpoint)
+        try_costliest(model, batches)
+        if dry_run:
+            fit_checks.check_schedules(model, last_step)
+            logger.info("The dry run passed. Nothing was written.")
+            return model
+        if chief:
+            storage.write_text(storage.join(recipe.run_dir, "config.yaml"), _resolved_yaml(recipe, model))
+        with _recording_faults(board):
+            resuming.fit(
+                model,
+                batches,
+                callbacks=steering,
+                epochs=recipe.training.epochs,
+                steps_per_epoch=recipe.training.steps_per_epoch,
+            )
+        if batches.dropped.reasons:
+            logger.warning("Clips left out of training: %s. train.log names them.", batches.dropped.summary())
+        best = "" if saver.best_score is None else f" The best {saver.monitor} was {saver.best_score:.4g}."
+        logger.info("Finished at step %d.%s", model.step, best)
+    return model
+
+
+def _resumed_model(recipe: Recipe, checkpoint: storage.PathLike) -> SpeechModel:
+    state, config = checkpoint_files.read_state(checkpoint)
+    with precision_scope(recipe.training.precision):
+        model = SpeechModel.from_config(config)
+        model.make()
+    if (stored := state["parts"].get(StoredRecipe.__name__)) is None:
+        raise ConfigError(f"{checkpoint} was not written by a recipe. To start from its weights, use model.init_from.")
+    before = Recipe.parse(stored, source=str(checkpoint))
+    changes = differences(_comparable(before, model), _comparable(recipe, model))
+    lines = {key: f"{key}: {old} -> {new}" for key, (old, new) in changes.items()}
+    fixed = [line for key, line in lines.items() if f"{key}.".startswith(tuple(f"{each}." for each in _FIXED_KEYS))]
+    if assembly.has_groups(before.training) != assembly.has_groups(recipe.training):
+        fixed.append("training.encoder_optimizer and freeze_encoder_steps: whether the encoder has its own optimizer")
+    if fixed:
+        raise ConfigError(
+            f"{recipe.run_dir} holds a run in which these cannot change: {'; '.join(fixed)}. "
+            "Use another run_dir, with model.init_from to start from this one's weights."
+        )
+    if lines:
+        logger.warning("Changed since the checkpoint: %s.", "; ".join(lines.values()))
+    return model
+
+
+def _comparable(recipe: Recipe, model: SpeechModel) -> dict[str, Any]:
+    """The recipe with its model written out, so that a run's own config.yaml equals the recipe that it came from."""
+    source = model.settings if recipe.model.init_from else None
+    chosen = recipe.model.resolve(source).to_dict()
+    return {**recipe.resolved(), "model": {"init_from": recipe.model.init_from, **chosen}}
+
+
+def _resolved_yaml(recipe: Recipe, model: SpeechModel) -> str:
+    return yaml.safe_dump(_comparable(recipe, model), sort_keys=False, allow_unicode=True)
+
+
+def _set_decoding(model: SpeechModel, recipe: Recipe, manifest: Manifest) -> None:
+    settings = DecodingSettings.parse(recipe.decoding.model_dump(exclude={"train_lm"}))
+    if ngram := recipe.decoding.train_lm:
+        settings = settings.replace(lm=model.scratch_path("ngram.arpa"))
+        texts = [model.tokenizer.normalize(text) for text in manifest.texts]
+        tokenizer = model.tokenizer if ngram.unit == "tokens" else None
+        language_models.train_ngram(texts, settings.lm, order=ngram.order, tokenizer=tokenizer)
+    model.decoding = settings
+    # A wrong head or language model should fail now, not when the finished model is first used.
+    model.head()
+    if settings.beam_size:
+        language_models.make_scorer(settings, model.tokenizer)
+
+
+def _batches(manifest: Manifest, model: SpeechModel, recipe: Recipe, *, training: bool) -> Batches:
+    options = recipe.data.model_dump(exclude={"train", "validation"})
+    return Batches(
+        manifest,
+        model.tokenizer,
+        sample_rate=model.sample_rate,
+        training=training,
+        seed=recipe.seed,
+        model=model,
+        **options,
+    )
+
+
+def _last_step(recipe: Recipe, batches: Batches) -> int | None:
+    training = recipe.training
+    per_epoch = training.steps_per_epoch or resuming.steps_in_epoch(batches, training.accumulate_steps)
+    return min(filter(None, [training.steps, (training.epochs or 0) * per_epoch]), default=None)
+
+
+def _compile(model: SpeechModel, recipe: Recipe, last_step: int | None) -> None:
+    training = recipe.training
+    optimizer = assembly.build_optimizer(training, width=model.encoder.width, last_step=last_step)
+    model.compile(optimizer, jit_compile=training.jit_compile, accumulate_steps=training.accumulate_steps)
+    model.add_metric(metrics.StepLoss())
+    model.add_metric(metrics.WER(), training=training.training_wer)
+    model.add_metric(metrics.CER(), training=False)
+
+
+def _validation_sets(model: SpeechModel, recipe: Recipe) -> dict[str, Any]:
+    sets = {}
+    for name, path in recipe.data.validation.items():
+        if storage.exists(path) and not storage.is_dir(path) and not any(map(str.strip, storage.read_lines(path))):
+            logger.warning("The validation set %s is empty, and is skipped.", path)
+            continue
+        batches = _batches(Manifest.read(path), model, recipe, training=False)
+        count = min(len(batches), recipe.training.validation.max_batches or len(batches))
+        sets[name] = batches.spread(tf.data.Dataset.range(count), model.distribute_strategy)
+    return sets
+
+
+def _callbacks(
+    model: SpeechModel, recipe: Recipe, folder: RunFolder, last_step: int | None
+) -> tuple[list[keras.callbacks.Callback], Checkpoints, TensorBoard]:
+    """The callbacks that steer, in their order, and the two that come after the user's."""
+    training, sets = recipe.training, _validation_sets(model, recipe)
+    ema = MovingAverage(training.ema_decay) if training.ema_decay else None
+    using = ema.swapped_in if ema else contextlib.nullcontext
+    validation = Validation(sets, using=using, **training.validation.model_dump(exclude={"max_batches"}))
+    watched = {
+        "monitor": training.monitor or [*validation.log_names(["wer"]), "loss"][0],
+        "direction": training.direction,
+    }
+    stopping = training.early_stopping
+    candidates = [
+        Limits(steps=training.steps, minutes=training.minutes),
+        ema,
+        validation if sets else None,
+        Progress(every_steps=training.log.every_steps, smoothing=training.log.smoothing),
+        fit_checks.Health(last_step),
+        History(storage.join(recipe.run_dir, "history.jsonl")),
+        EarlyStopping(**watched, **stopping.model_dump()) if stopping else None,
+    ]
+    steering = [each for each in candidates if each is not None]
+    parts = [StoredRecipe(recipe), *(each for each in steering if hasattr(each, "get_state"))]
+    saver = Checkpoints(recipe.run_dir, parts=parts, using=using, **watched, **training.checkpoints.model_dump())
+    board = TensorBoard(
+        os.path.join(folder.local, "tensorboard"),
+        every_steps=training.log.every_steps,
+        profile_steps=training.log.profile_steps,
+        best_score=lambda: saver.best_score,
+    )
+    return steering, saver, board
+
+
+@contextlib.contextmanager
+def _recording_faults(board: TensorBoard) -> Iterator[None]:
+    """Puts the exception that ends a run into its log and TensorBoard."""
+    try:
+        yield
+    except BaseException as error:
+        text = str(error) if isinstance(error, TfasrError) else traceback.format_exc()
+        logger.debug("The run ended: %s", text)
+        with contextlib.suppress(Exception):  # the fault may be the very one that stops this writing
+            board.write_text("interrupted" if isinstance(error, Interrupted) else "exception", text)
+            board.on_train_end()
+        raise
+
+
+@contextlib.contextmanager
+def _worker_faults(strategy: tf.distribute.Strategy) -> Iterator[None]:
+    lost = (
+        tf.errors.UnavailableError,
+        tf.errors.DeadlineExceededError,
+        tf.errors.AbortedError,
+        tf.errors.CancelledError,
+    )
+    try:
+        yield
+    except (*lost, tf.errors.FailedPreconditionError, tf.errors.UnknownError, tf.errors.InternalError) as error:
+        if workers.worker_count(strategy) == 1 or not (isinstance(error, lost) or "ollective" in error.message):
+            raise
+        raise TfasrError(
+            f"Another worker has died or stopped answering ({type(error).__name__}). Restart all of them to resume."
+        ) from error
+
+
+@contextlib.contextmanager
+def _quiet_unless(chief: bool) -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(before if chief else logging.INFO)
+    try:
+        yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,117 @@
+"""Callbacks that end a run. Unlike Keras' own, they work between epochs too, and carry on from a checkpoint."""
+
+import logging
+import math
+import time
+from typing import Any
+
+import keras
+
+from tfasr.errors import ConfigError
+from tfasr.models.workers import on_any_worker
+
+logger = logging.getLogger(__name__)
+
+
+class Monitor(keras.callbacks.Callback):
+    """Calls `on_score` with each new value of one logged name. `fit` refuses a name that is never logged."""
+
+    checks_monitor = True
+
+    def __init__(self, monitor: str | None, direction: str) -> None:
+        super().__init__()
+        if direction not in ("min", "max"):
+            raise ConfigError(f"direction must be 'min' or 'max', not {direction!r}.")
+        self.monitor, self.sign = monitor, 1 if direction == "min" else -1
+
+    def on_score(self, score: float) -> None:
+        raise NotImplementedError
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self.monitor in logs and str(self.monitor).startswith("val_"):
+            self.on_score(float(logs[self.monitor]))
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self.monitor in logs:
+            self.on_score(float(logs[self.monitor]))
+
+
+class EarlyStopping(Monitor):
+    """Stops after `patience` scores in a row that do not beat the best, or `baseline`, by more than `min_delta`."""
+
+    def __init__(
+        self,
+        monitor: str = "val_wer",
+        *,
+        direction: str = "min",
+        patience: int = 10,
+        min_delta: float = 0.0,
+        baseline: float | None = None,
+        restore_best_weights: bool = False,
+    ) -> None:
+        super().__init__(monitor, direction)
+        self.patience, self.min_delta, self.baseline = patience, min_delta, baseline
+        self.restore_best_weights = restore_best_weights
+        self.best: float | None = None
+        self.waited = 0
+        self.best_weights: list[Any] = []
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._stop_if_due()
+
+    def on_score(self, score: float) -> None:
+        self.waited += 1
+        if math.isfinite(score) and self._beats(score, self.best):
+            self.best = score
+            self.best_weights = self.model.get_weights() if self.restore_best_weights else []
+            if self._beats(score, self.baseline):
+                self.waited = 0
+        self._stop_if_due()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self.restore_best_weights and self.best_weights:
+            logger.info("Restoring the weights that scored %s %.4g.", self.monitor, self.best)
+            self.model.set_weights(self.best_weights)
+
+    def _beats(self, score: float, other: float | None) -> bool:
+        return other is None or self.sign * (other - score) > self.min_delta
+
+    def _stop_if_due(self) -> None:
+        if self.waited >= max(self.patience, 1):
+            logger.info("Stopping early: %s has not improved in %d scores.", self.monitor, self.waited)
+            self.model.stop_training = True
+
+    def get_state(self) -> dict[str, Any]:
+        return {"monitor": self.monitor, "best": self.best, "waited": self.waited, "best_weights": self.best_weights}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if state["monitor"] == self.monitor:
+            self.best, self.waited, self.best_weights = state["best"], state["waited"], state["best_weights"]
+
+
+class Limits(keras.callbacks.Callback):
+    """Stops at `steps` updates, or after `minutes` of training, counted over all restarts."""
+
+    def __init__(self, *, steps: int | None = None, minutes: float | None = None) -> None:
+        super().__init__()
+        self.steps, self.minutes = steps, minutes
+        self._earlier_seconds, self._started = 0.0, time.monotonic()
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._started = time.monotonic()
+        self.on_train_batch_end(0)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self.steps and self.model.step >= self.steps:
+            self.model.stop_training = True
+        elif self.minutes:
+            (late,) = on_any_worker(self.model.distribute_strategy, self.get_state()["seconds"] >= 60 * self.minutes)
+            if late:
+                logger.info("Stopping at the limit of %g minutes.", self.minutes)
+                self.model.stop_training = True
+
+    def get_state(self) -> dict[str, Any]:
+        return {"seconds": self._earlier_seconds + time.monotonic() - self._started}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._earlier_seconds = state["seconds"]

@@ -1,0 +1,41 @@
+"""Running the costliest batches before step 1, so that too large a batch fails at once and not hours in."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import tensorflow as tf
+
+from tfasr.data import Batches
+from tfasr.errors import DataError
+from tfasr.models import BaseModel
+
+logger = logging.getLogger(__name__)
+
+
+def try_costliest(model: BaseModel, batches: Batches) -> None:
+    """Takes a real step on each, and then puts everything back."""
+    with _undone(model):
+        for number in batches.costliest():
+            described = batches.describe(number)
+            # Logged first: a system that runs out of memory may kill the process without an error.
+            logger.info("Trying the costliest batch: %s.", described)
+            dataset = batches.spread(tf.data.Dataset.range(number, number + 1), model.distribute_strategy)
+            try:
+                list(model.runner("train").take(dataset, 1))
+            except (tf.errors.ResourceExhaustedError, MemoryError):
+                raise DataError(
+                    f"Out of memory on the costliest batch: {described}. Lower data.batch_seconds or "
+                    "data.max_duration; training.accumulate_steps makes up for smaller batches."
+                ) from None
+
+
+@contextmanager
+def _undone(model: BaseModel) -> Iterator[None]:
+    updater = model.updater
+    updater.build(model.trainable_weights)
+    variables = [*model.variables, *updater.optimizer.variables, *updater.variables]
+    values = [variable.numpy() for variable in variables]
+    yield
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
