@@ -136,7 +136,7 @@ READERS = {"tables": read_corpus, "kaldi": read_corpus, "arpa": read_arpa, "conf
 
 def mutate(data: bytes, rng: random.Random) -> bytes:
     """One change: to a word, a line, a run of bytes, or the whole file's form."""
-    pieces = re.split(rng.choice([rb'("[^"]*"|[\w.]+)', rb"([\w.]+)", rb"(.*\n)"]), data[:100_000]) or [b""]
+    pieces = re.split(rng.choice([rb'("[^"]*"|[\w.]+)', rb"([\w.]+)", rb"(?m)^(.*\n)"]), data[:100_000]) or [b""]
     at, word = rng.randrange(len(pieces)) | (len(pieces) > 1), rng.choice(_WORDS).encode()
     at, start, draw = min(at, len(pieces) - 1), rng.randint(0, len(data)), rng.random()
     if draw < 0.55:

@@ -103,3 +103,26 @@ def test_check_does_not_import_tensorflow(corpus):
     )
     command = [sys.executable, "-c", code, "check", manifest(corpus / "m.jsonl", good={})]
     assert "No problems found" in subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def test_check_with_a_recipe_or_model_finds_what_it_cannot_learn(corpus):
+    from tfasr.config.recipe import read_recipe
+    from tfasr.training import build_model
+
+    train = manifest(corpus / "train.jsonl", good={})
+    dev = manifest(corpus / "dev.jsonl", quiet={"text": "abж"}, wide={"text": "ab" * 100})
+    recipe = {
+        "run_dir": str(corpus / "run"),
+        "model": {"preset": "conformer_tiny", "heads": ["ctc"], "encoder": {"blocks": 1}},
+        "tokenizer": {"type": "characters"},
+        "data": {"train": str(train)},
+        "training": {"epochs": 1},
+    }
+    config = corpus / "recipe.yaml"
+    config.write_text(json.dumps(recipe))
+    result = run("check", "--config", config, "-o", f"data.validation={dev}", "--json")
+    assert problems(result) == [("too_long", "wide"), ("unknown_tokens", "quiet")]
+    assert json.loads(result.stdout)["problems"][0]["detail"] == "the tokenizer cannot spell 'ж'"
+    assert not (corpus / "run").exists()
+    build_model(read_recipe(config)).save(corpus / "model.keras")
+    assert problems(run("check", dev, "--model", corpus / "model.keras", "--json")) == problems(result)

@@ -46,6 +46,7 @@ def test_recordings_and_supervisions_read_from_either_file_or_their_folder(tmp_p
         (CUT | {"recording": RECORDING | {"transforms": [{"name": "Speed"}]}}, "transform 'Speed'"),
         (CUT | {"supervisions": [SUPERVISION | {"channel": 2}]}, "channel 2"),
         (CUT | {"supervisions": [{"start": 0, "duration": 1}]}, "'text' is missing"),
+        (CUT | {"start": float("nan")}, "NaN"),
         (CUT | {"start": "soon"}, "not as Lhotse writes it"),
     ],
 )

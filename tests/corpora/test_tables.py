@@ -121,10 +121,13 @@ def test_segments_in_seconds_samples_and_clock_times(read, content):
     assert [(each.offset, each.duration) for each in read(content)] == [(2.0, 1.5)]
 
 
-def test_lj_speech_uses_the_spoken_form(read, tmp_path):
+@pytest.mark.parametrize(
+    ("title", "delimiter", "end"), [("", "|", "\n"), ("sep=|\nClips||\n", "|", "|\n"), ("", "\t", "\n")]
+)
+def test_lj_speech_uses_the_spoken_form(read, tmp_path, title, delimiter, end):
     (tmp_path / "wavs").mkdir()
     (tmp_path / "wavs/LJ1.wav").touch()
-    first, second = read('LJ1|"Dr. No|"Doctor No\nLJ2|in 1"|in one"\n')
+    first, second = read(title + f'LJ1|"Dr. No|"Doctor No{end}LJ2|in 1"|in one"{end}'.replace("|", delimiter))
     assert (first.id, first.audio_filepath) == ("LJ1", str(tmp_path / "wavs/LJ1.wav"))
     assert (first.text, first.extra, second.text) == ('"Doctor No', {"written_text": '"Dr. No'}, 'in one"')
 
@@ -147,6 +150,7 @@ def test_lj_speech_uses_the_spoken_form(read, tmp_path):
         ("wav,wrd,start,end,duration\na.wav,x,0,5,1\n", "does not last 1 s"),
         ("Dear diary\n", "not a manifest or a table"),
         ("\n", "is empty"),
+        ("\u2028\n", "is empty"),
     ],
 )
 def test_what_is_ambiguous_or_broken_names_its_cause(read, content, cause):

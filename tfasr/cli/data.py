@@ -68,11 +68,10 @@ def check(
     target: Any = None
     if config:
         from tfasr.config.recipe import read_recipe
-
-        recipe = read_recipe(config, overrides=override or ())
-        manifests = manifests or [Manifest.read(path) for path in recipe.data.paths]
         from tfasr.training import build_model
 
+        recipe = read_recipe(config, overrides=override or ())
+        manifests = manifests or [Manifest.read(path) for path in (recipe.data.train, *recipe.data.validation.values())]
         target = build_model(recipe)
     elif model:
         from tfasr.loading import load

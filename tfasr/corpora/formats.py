@@ -17,6 +17,7 @@ from tfasr.errors import DataError
 logger = logging.getLogger(__name__)
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_JSON_START = re.compile(r'\[$|\[?\s*\{\s*("|$)')  # and not a title such as [draft]
 _LIST_NAME = re.compile(r"[^.].*\.(jsonl?|ndjson|csv|tsv)(\.gz)?", re.IGNORECASE)
 # The list that stands for its whole folder: Hugging Face's and LJ Speech's, Common Voice's, Lhotse's.
 _MAIN_LISTS = ("metadata", "validated", "cuts")
@@ -51,9 +52,7 @@ def _read_list(path: str, name: str) -> Iterator[Row]:
         if not is_blank(line):
             break
     all_lines = itertools.chain(head, lines)
-    if not name.endswith(_JSON_SUFFIXES) and not re.match(
-        r'\s*(\[\s*)?(\{\s*("|$)|$)', "".join(head[-1:]).strip() or "-"
-    ):
+    if not name.endswith(_JSON_SUFFIXES) and not (head and _JSON_START.match(head[-1].strip())):
         return read_table(all_lines, path)
     rows = read_json(all_lines, path)
     for first in rows:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import reprlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -89,8 +90,10 @@ def _from_pair(recordings: Iterable[Row], supervisions: Iterable[Row]) -> Iterat
 
 def _fields(supervision: dict[str, Any], recording: dict[str, Any], cut_start: float) -> dict[str, Any]:
     path, channel = _audio(recording, supervision.get("channel"))
-    offset = round(cut_start + supervision["start"], 6)
-    is_whole = offset == 0 and abs(supervision["duration"] - recording["duration"]) < 1e-3
+    offset, duration = round(float(cut_start) + float(supervision["start"]), 6), float(supervision["duration"])
+    if math.isnan(offset + duration):
+        raise DataError("a start or duration is NaN.")
+    is_whole = offset == 0 and abs(duration - float(recording["duration"])) < 1e-3
     kept = {key: value for key, value in supervision.items() if key not in _TRANSLATED}
     place = {"audio_filepath": path, "audio_channel": channel, "offset": None if is_whole else offset}
     return (supervision.get("custom") or {}) | kept | place | {"text": supervision["text"]}

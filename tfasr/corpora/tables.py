@@ -80,7 +80,7 @@ def _named(header: Sequence[str]) -> list[str]:
 def _find_layout(lines: list[str], source: str) -> _Layout:
     filled = (number for number, line in enumerate(lines, 1) if line.strip(_DELIMITERS + " "))
     head = lines[: max(itertools.islice(filled, _SAMPLED_LINES), default=0)]
-    if not head:
+    if not any(map(str.strip, head)):
         raise DataError(f"{source} is empty.")
     samples = {}
     for delimiter in _DELIMITERS:
@@ -97,8 +97,11 @@ def _find_layout(lines: list[str], source: str) -> _Layout:
         above = [cells for line, cells in samples[delimiter] if line < data[0][0]]
         header = above[-1] if above and sum(map(bool, above[-1])) > 1 else []
         return _from_content(header, [cells for _, cells in data], delimiter, head, data[0][0], source)
-    if rows := samples["|"]:
-        return _lj_speech(rows, head, source)
+    for delimiter, rows in samples.items():
+        # Bars mark LJ Speech's form. With another delimiter, only its own names do.
+        rows = [row for row in rows if any(row[1][1:]) and (delimiter == "|" or re.fullmatch(r"LJ[\d-]+", row[1][0]))]
+        if rows:
+            return _lj_speech(rows, delimiter, head, source)
     raise DataError(
         f"{source} is not a manifest or a table of audio files and transcripts, with at most {MAX_COLUMNS} columns."
         f" It starts with {reprlib.repr(next(filter(str.strip, head)))}. {_ADD_HEADER}"
@@ -167,14 +170,15 @@ def _from_content(
     return _Layout(delimiter, first_line, names, roles)
 
 
-def _lj_speech(rows: list[tuple[int, list[str]]], head: list[str], source: str) -> _Layout:
+def _lj_speech(rows: list[tuple[int, list[str]]], delimiter: str, head: list[str], source: str) -> _Layout:
     """`name|text` or `name|text|text as spoken`, where the audio is wavs/name.wav."""
     if len(rows) > 1 and "text" in find_roles(tuple(rows[0][1])):
         rows = rows[1:]
-    first_line, cells = rows[0]
-    names = ["name", "text"] if len(cells) == 2 else ["name", "written_text", "text"]
-    written, spoken = (sum(len(cells[at]) for _, cells in rows) for at in (1, -1))
-    if len(cells) > 3 or 2 * spoken < written:
+    first_line, first = rows[0]
+    width = max(number for number, cell in enumerate(first, 1) if cell)
+    written, spoken = (sum(len(cells[at]) for _, cells in rows if at < len(cells)) for at in (1, width - 1))
+    if width > 3 or 2 * spoken < written:
         raise DataError(f"{source}: cannot tell which column is the transcript. {_ADD_HEADER}")
     _warn_of_skipped(head, first_line, source)
-    return _Layout("|", first_line, names, {"audio_filepath": "name", "text": "text"})
+    names = ["name", "text"] if width == 2 else ["name", "written_text", "text"]
+    return _Layout(delimiter, first_line, names, {"audio_filepath": "name", "text": "text"})
