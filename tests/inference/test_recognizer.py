@@ -137,7 +137,7 @@ def test_a_bulk_job_goes_on_after_a_bad_file_and_reads_only_so_far_ahead(asr, sa
     assert first.text == last.text == "ab"
     assert isinstance(broken, AudioError) and "missing.wav" in str(missing)
     assert len(list(recordings)) > 1000
-    with pytest.raises(AudioError, match=r"missing\.wav"):
+    with pytest.raises(AudioError, match=r"Recording 2 .*missing\.wav"):
         asr.transcribe([good, "missing.wav"])
 
 
@@ -160,6 +160,13 @@ def test_a_stream_gives_the_whole_recordings_transcript(asr, say, size):
     assert stream.finish().text == "ab c"
     with pytest.raises(ConfigError, match="has finished"):
         stream.feed(samples)
+
+
+def test_a_stream_takes_stereo_one_sample_at_a_time(asr, say):
+    stream = asr.stream(sample_rate=RATE, channel=1)
+    for frame in np.stack([say("cc"), say("ab")], axis=1):
+        stream.feed(frame[None])
+    assert (stream.finish().text, stream.finish().duration) == ("ab", 0.2)
 
 
 def test_a_users_own_model_gives_text_without_times(tone_model, say):

@@ -84,7 +84,7 @@ class Recognizer:
             [recordings] if single else recordings, sample_rate=sample_rate, channel=channel
         ):
             if isinstance(result, AudioError):
-                raise result
+                raise result if single else AudioError(f"Recording {len(transcripts) + 1} of the list: {result}")
             transcripts.append(result)
         return transcripts[0] if single else transcripts
 

@@ -9,6 +9,8 @@ from tfasr import audio
 from tfasr.errors import ConfigError
 from tfasr.inference.transcript import Transcript
 
+_MAX_CHANNELS = 8
+
 
 class Stream:
     """One recording, fed in pieces of any size. Made by `Recognizer.stream`, and used by one thread at a time.
@@ -35,7 +37,7 @@ class Stream:
                 raise ConfigError(f"Bytes hold 16-bit samples, so their number must be even, not {len(samples)}.")
             samples = np.frombuffer(samples, "<i2")
         # A copy, because a sound card's callback fills the same array again.
-        self._pieces.append(audio.from_array(samples, channel=self._channel).copy())
+        self._pieces.append(_mono(np.asarray(samples), self._channel).copy())
         self._samples += len(self._pieces[-1])
         return Transcript("", duration=self._samples / self.sample_rate)
 
@@ -45,3 +47,10 @@ class Stream:
             self._final = self._transcribe(np.concatenate(self._pieces))
             self._pieces.clear()
         return self._final
+
+
+def _mono(piece: np.ndarray, channel: int | None) -> np.ndarray:
+    if piece.ndim == 2 and len(piece) < piece.shape[1] <= _MAX_CHANNELS:
+        # Fewer samples than channels would be read as [channels,N].
+        return audio.from_array(np.tile(piece, (_MAX_CHANNELS, 1)), channel=channel)[: len(piece)]
+    return audio.from_array(piece, channel=channel)
