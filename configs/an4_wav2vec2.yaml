@@ -17,11 +17,11 @@ model:
 data:
   train: data/an4/train.jsonl
   validation: data/an4/dev.jsonl
-  batch_seconds: 12
+  batch_seconds: 10
 
 training:
   epochs: 1
-  steps_per_epoch: 100  # about half of AN4
+  steps_per_epoch: 80  # about a third of AN4
   optimizer:
     type: adamw
     schedule: {type: cosine, peak: 3e-4, warmup_steps: 10}

@@ -1,6 +1,9 @@
+import logging
 import os
+import uuid
 from pathlib import Path
 
+import fsspec
 import pytest
 from hypothesis import settings
 
@@ -24,3 +27,75 @@ def test_data():
     if not folder or not Path(folder, "speech").is_dir():
         pytest.skip("TFASR_TEST_DATA does not name a folder with speech/ and samples/")
     return Path(folder).resolve()
+
+
+def pytest_configure(config):
+    import tensorflow as tf
+
+    # Two devices, for the tests of replicas. They can be set up only before TensorFlow has run anything.
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+@pytest.fixture(scope="session")
+def two_replicas():
+    import tensorflow as tf
+
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+@pytest.fixture(scope="session")
+def tones(tmp_path_factory):
+    """The manifest of a corpus of 12 clips at 8 kHz, in which each letter is a tone."""
+    from tests.support import write_tones
+
+    return write_tones(tmp_path_factory.mktemp("tones"))
+
+
+@pytest.fixture(autouse=True)
+def _clean_global_state():
+    import keras
+
+    yield
+    keras.config.set_dtype_policy("float32")
+    logger = logging.getLogger("tfasr")  # the command line takes it over
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
+
+
+@pytest.fixture(scope="session")
+def moto_endpoint():
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.fixture
+def aim_s3(monkeypatch, tmp_path):
+    """Points s3:// at an endpoint through the standard variables, with dummy keys and none of the user's."""
+    s3fs = pytest.importorskip("s3fs")
+
+    def aim(endpoint, keys=True):
+        for name in list(os.environ):
+            if name.startswith("AWS_") and name != "AWS_EC2_METADATA_DISABLED":
+                monkeypatch.delenv(name)
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+            monkeypatch.setenv(name, str(tmp_path / "absent"))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")  # so that the retries under test are ours
+        if keys:
+            monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+            monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+        s3fs.S3FileSystem.clear_instance_cache()
+
+    yield aim
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def s3(aim_s3, moto_endpoint):
+    aim_s3(moto_endpoint)
+    bucket = f"b{uuid.uuid4().hex}"
+    fsspec.filesystem("s3", use_listings_cache=False).mkdir(bucket)
+    return f"s3://{bucket}"

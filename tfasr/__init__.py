@@ -21,7 +21,7 @@ _HOMES = {
     "load": "loading",
     "make_dataset": "data",
 }
-_PACKAGES = ("errors", "layers", "losses", "metrics", "optimization", "scoring", "training")
+_PACKAGES = ("data", "errors", "layers", "losses", "metrics", "optimization", "scoring", "training")
 
 __all__ = [*_HOMES, *_PACKAGES]
 

@@ -1,7 +1,6 @@
 """Stores on loopback: moto for S3, gcp-storage-emulator for GCS, and a web server whose answers a test writes."""
 
 import http.server
-import os
 import socket
 import threading
 import uuid
@@ -51,44 +50,6 @@ def serve():
     for server in servers:
         server.shutdown()
         server.server_close()
-
-
-@pytest.fixture(scope="session")
-def moto_endpoint():
-    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    server.stop()
-
-
-@pytest.fixture
-def aim_s3(monkeypatch, tmp_path):
-    """Points s3:// at an endpoint through the standard variables, with dummy keys and none of the user's."""
-    s3fs = pytest.importorskip("s3fs")
-
-    def aim(endpoint, keys=True):
-        for name in list(os.environ):
-            if name.startswith("AWS_") and name != "AWS_EC2_METADATA_DISABLED":
-                monkeypatch.delenv(name)
-        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
-            monkeypatch.setenv(name, str(tmp_path / "absent"))
-        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
-        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")  # so that the retries under test are ours
-        if keys:
-            monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
-            monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
-        s3fs.S3FileSystem.clear_instance_cache()
-
-    yield aim
-    s3fs.S3FileSystem.clear_instance_cache()
-
-
-@pytest.fixture
-def s3(aim_s3, moto_endpoint):
-    aim_s3(moto_endpoint)
-    bucket = f"b{uuid.uuid4().hex}"
-    fsspec.filesystem("s3", use_listings_cache=False).mkdir(bucket)
-    return f"s3://{bucket}"
 
 
 @pytest.fixture(scope="session")

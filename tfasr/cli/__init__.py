@@ -1,5 +1,6 @@
 """The `tfasr` command. Modules here hold arguments only, and import TensorFlow inside their commands."""
 
+import io
 import logging
 import os
 import sys
@@ -44,6 +45,8 @@ def main() -> None:
         os.environ.setdefault(name, value)
     for noisy in ("tensorflow", "absl"):
         logging.getLogger(noisy).addFilter(lambda record: record.levelno >= logging.CRITICAL)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows would refuse most scripts
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     show_logs()
     try:
         app(prog_name="tfasr")

@@ -1,4 +1,4 @@
-"""`tfasr data`: convert, check and download corpora."""
+"""`tfasr data`: convert, check, download and shard corpora."""
 
 import dataclasses
 import json
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-app = typer.Typer(help="Convert, check and download corpora.", no_args_is_help=True)
+app = typer.Typer(help="Convert, check, download and shard corpora.", no_args_is_help=True)
 
 _DATA_HELP = "A manifest, a table, or a corpus's folder."
 _SHOWN_PROBLEMS = 20  # of each kind
@@ -143,3 +143,29 @@ def _describe(report: "CorpusReport") -> Iterator[str]:
             yield f"  and {count - _SHOWN_PROBLEMS:,} more, which --json lists"
     if not report.problems:
         yield "No problems found."
+
+
+@app.command()
+def shard(
+    data: Annotated[str, typer.Argument(metavar="DATA", help=_DATA_HELP)],
+    folder: Annotated[str, typer.Argument(help="Where the shards and their index go: a path or URL.")],
+    shard_seconds: Annotated[float, typer.Option(min=0, help="The audio in each shard.")] = 3600,
+    sample_rate: Annotated[int | None, typer.Option(min=1000, help="Resample once, here.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Stop at a clip that cannot be read.")] = False,
+) -> None:
+    """Write a corpus as TFRecord shards for training to stream from. The folder is then DATA itself."""
+    from tfasr.corpora import Manifest
+
+    manifest = Manifest.read(data)
+
+    from tfasr.data.shards import write_shards
+
+    index = write_shards(
+        manifest,
+        folder,
+        shard_seconds=shard_seconds,
+        sample_rate=sample_rate,
+        on_bad_clip="error" if strict else "skip",
+        progress=lambda clips: progress(clips, "Sharding"),
+    )
+    logger.info("Wrote %d of %d utterances. The index is %s", len(index), len(manifest), index.source)

@@ -34,7 +34,7 @@ def run_with_bar(recipe: "Recipe", *, dry_run: bool = False, resume_from: str | 
 
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
         task = bars.add_task("Starting", total=None)
-        bar = keras.callbacks.LambdaCallback(
+        bar: keras.callbacks.Callback = keras.callbacks.LambdaCallback(
             on_epoch_begin=lambda epoch, logs: bars.reset(
                 task, description=f"Epoch {epoch + 1}", total=bar.params["steps"]
             ),

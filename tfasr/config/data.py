@@ -10,16 +10,16 @@ from tfasr.config.settings import Settings
 class Augmentation(Settings):
     """Random changes to training audio, applied in this order. Each is off by default; pairs are ranges."""
 
-    speeds: tuple[float, ...] = Field((1.0,), min_length=1)
-    silence_seconds: float = Field(0.0, ge=0, le=60)  # the most that is added to either side
-    silence_probability: float = Field(0.5, ge=0, le=1)
+    speeds: tuple[float, ...] = Field(default=(1.0,), min_length=1)
+    silence_seconds: float = Field(default=0.0, ge=0, le=60)  # the most that is added to either side
+    silence_probability: float = Field(default=0.5, ge=0, le=1)
     impulse_responses: str | None = None  # a manifest
-    impulse_probability: float = Field(0.3, ge=0, le=1)
+    impulse_probability: float = Field(default=0.3, ge=0, le=1)
     noise: str | None = None  # a manifest; without one, noise is synthetic
-    noise_probability: float = Field(0.0, ge=0, le=1)
+    noise_probability: float = Field(default=0.0, ge=0, le=1)
     snr_db: tuple[float, float] = (10.0, 40.0)
     gain_db: tuple[float, float] = (0.0, 0.0)
-    no_speech: float = Field(0.0, ge=0, le=1)  # clips of silence or noise to add, as a share of the real ones
+    no_speech: float = Field(default=0.0, ge=0, le=1)  # clips of silence or noise to add, as a share of the real ones
 
     @model_validator(mode="after")
     def _sensible(self) -> Self:

@@ -22,19 +22,19 @@ class DecodingSettings(Settings):
     FILE_FIELDS: ClassVar[tuple[str, ...]] = ("lm", "second_lm")
 
     head: Literal["ctc", "transducer"] | None = None  # None leaves the choice to the model
-    beam_size: int = Field(0, ge=0, le=10_000)  # 0 is greedy
-    beam_margin: float | None = Field(None, gt=0, le=100)  # see `token_margin`
-    temperature: float = Field(1.0, ge=0.01)  # of the acoustic model
-    max_symbols_per_frame: int = Field(5, ge=1, le=100)
+    beam_size: int = Field(default=0, ge=0, le=10_000)  # 0 is greedy
+    beam_margin: float | None = Field(default=None, gt=0, le=100)  # see `token_margin`
+    temperature: float = Field(default=1.0, ge=0.01)  # of the acoustic model
+    max_symbols_per_frame: int = Field(default=5, ge=1, le=100)
 
     lm: str | None = None  # an ARPA n-gram or a neural LM
-    lm_weight: float = Field(0.5, ge=0)
+    lm_weight: float = Field(default=0.5, ge=0)
     second_lm: str | None = None
-    second_lm_weight: float = Field(0.5, ge=0)
-    lm_temperature: float = Field(1.0, ge=0.01)  # of neural LMs
+    second_lm_weight: float = Field(default=0.5, ge=0)
+    lm_temperature: float = Field(default=1.0, ge=0.01)  # of neural LMs
     word_bonus: float = 0.0
     phrases: tuple[str, ...] = ()
-    phrase_boost: float = Field(1.5, ge=0)  # for each character of a phrase
+    phrase_boost: float = Field(default=1.5, ge=0)  # for each character of a phrase
 
     @model_validator(mode="before")
     @classmethod

@@ -8,9 +8,9 @@ from tfasr.config.settings import Settings
 
 
 class FrontEndSettings(Settings):
-    mels: int = Field(80, ge=4, le=512)
-    window_seconds: float = Field(0.025, ge=0.002, le=1)
-    hop_seconds: float = Field(0.01, ge=0.001, le=1)
+    mels: int = Field(default=80, ge=4, le=512)
+    window_seconds: float = Field(default=0.025, ge=0.002, le=1)
+    hop_seconds: float = Field(default=0.01, ge=0.001, le=1)
     normalization: Literal["utterance", "fixed"] = "utterance"
 
 
@@ -18,7 +18,7 @@ class SpecAugmentSettings(Settings):
     frequency_masks: NonNegativeInt = 2
     frequency_width: NonNegativeInt = 27
     time_masks: NonNegativeInt = 5
-    time_fraction: float = Field(0.05, ge=0, le=1)
+    time_fraction: float = Field(default=0.05, ge=0, le=1)
 
 
 class SubsamplingSettings(Settings):
@@ -35,11 +35,11 @@ class StreamingSettings(Settings):
 class ConformerSettings(Settings):
     type: Literal["conformer"] = "conformer"
     width: PositiveInt = 144
-    blocks: int = Field(16, ge=1, le=1000)
+    blocks: int = Field(default=16, ge=1, le=1000)
     attention_heads: PositiveInt = 4
     kernel_size: PositiveInt = 31
     feed_forward_ratio: PositiveInt = 4
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     norm: Literal["layer", "batch"] = "layer"  # of the convolution module
     # Efficient Conformer: each strided block halves the frame rate and widens to the matching later width.
     strided_blocks: tuple[NonNegativeInt, ...] = ()

@@ -60,7 +60,7 @@ class HeadsSettings(Settings):
 
 
 class ModelSettings(Settings):
-    sample_rate: int = Field(16000, ge=1000, le=384_000)
+    sample_rate: int = Field(default=16000, ge=1000, le=384_000)
     encoder: Annotated[ConformerSettings | Wav2Vec2Settings, Field(discriminator="type")] = ConformerSettings()
     heads: HeadsSettings = HeadsSettings(ctc=CtcSettings())
 

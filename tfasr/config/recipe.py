@@ -54,7 +54,7 @@ class DataSection(Settings):
     batch_size: PositiveInt | None = None
     max_duration: PositiveFloat | None = 40.0
     on_bad_clip: Literal["skip", "error"] = "skip"
-    cache_megabytes: float = Field(0, ge=0)
+    cache_megabytes: float = Field(default=0, ge=0)
     augmentation: Augmentation | None = None
 
     @field_validator("validation", mode="before")
@@ -64,7 +64,7 @@ class DataSection(Settings):
 
 
 class NgramSettings(Settings):
-    order: int = Field(3, ge=1, le=10)
+    order: int = Field(default=3, ge=1, le=10)
     unit: Literal["words", "tokens"] = "words"
 
 
@@ -84,7 +84,7 @@ class DecodingSection(DecodingSettings):
 class Recipe(Settings):
     version: int = FORMAT_VERSION
     run_dir: str = Field(min_length=1)
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     model: ModelSection = ModelSection()
     tokenizer: TokenizerSection | None = None  # that of `model.init_from`, or else the defaults
     data: DataSection

@@ -38,7 +38,7 @@ class TransformerRate(WarmUpRate):
 class ExponentialRate(WarmUpRate):
     type: Literal["exponential"] = "exponential"
     end_step: PositiveInt | None = None  # the run's last, unless given
-    alpha: float = Field(0.05, gt=0, le=1)
+    alpha: float = Field(default=0.05, gt=0, le=1)
 
 
 class CosineRate(WarmUpRate):
@@ -53,7 +53,7 @@ class CosineRestartsRate(Settings):
     type: Literal["cosine_restarts"] = "cosine_restarts"
     initial_learning_rate: PositiveFloat
     first_decay_steps: PositiveInt
-    t_mul: float = Field(2.0, ge=1)
+    t_mul: float = Field(default=2.0, ge=1)
     m_mul: PositiveFloat = 1.0
     alpha: NonNegativeFloat = 0.0
 
@@ -80,10 +80,10 @@ class OptimizerSettings(Settings):
     learning_rate: PositiveFloat | None = None  # short for a constant schedule
     schedule: Rate | None = None
     weight_decay: NonNegativeFloat | None = None  # 0.01 for adamw, else 0; with adam it is coupled L2
-    beta_1: float = Field(0.9, ge=0, lt=1)
-    beta_2: float = Field(0.98, ge=0, lt=1)
+    beta_1: float = Field(default=0.9, ge=0, lt=1)
+    beta_2: float = Field(default=0.98, ge=0, lt=1)
     epsilon: PositiveFloat = 1e-9
-    momentum: float = Field(0.9, ge=0, lt=1)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
     clip_norm: PositiveFloat | None = 5.0
 
     @model_validator(mode="after")
@@ -117,7 +117,7 @@ class CheckpointSettings(Settings):
 
 class LogSettings(Settings):
     every_steps: PositiveInt = 100
-    smoothing: float = Field(0.9, ge=0, lt=1)
+    smoothing: float = Field(default=0.9, ge=0, lt=1)
     profile_steps: tuple[PositiveInt, PositiveInt] | None = None
 
 
@@ -137,7 +137,7 @@ class TrainingSettings(Settings):
     optimizer: OptimizerSettings = OptimizerSettings()
     encoder_optimizer: OptimizerSettings | None = None
     freeze_encoder_steps: NonNegativeInt = 0
-    ema_decay: float | None = Field(None, gt=0, lt=1)
+    ema_decay: float | None = Field(default=None, gt=0, lt=1)
 
     monitor: str | None = None  # the first validation set's WER, or without one the training loss
     direction: Literal["min", "max"] = "min"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tfasr import audio, storage
+from tfasr import storage
 from tfasr.corpora.manifest import Manifest
 from tfasr.corpora.utterance import Utterance
 from tfasr.errors import AudioError
@@ -118,12 +118,11 @@ def _hear_all(manifest: Manifest) -> Iterator[_Clip]:
 
 
 def _hear(utterance: Utterance) -> _Clip:
-    path, is_segment = utterance.audio_filepath, utterance.offset is not None
+    path = utterance.audio_filepath
     try:
-        duration = utterance.duration if is_segment else None
-        samples, rate = audio.read(path, offset=utterance.offset or 0.0, duration=duration, channel=utterance.channel)
+        samples, rate = utterance.read()
     except AudioError as error:
-        return _Clip(utterance, faults=(("corrupt" if storage.exists(path) else "missing", str(error)),))
+        return _Clip(utterance, faults=(("corrupt" if storage.exists(path) else "missing", str(error.__cause__)),))
     seconds, levels, faults = len(samples) / rate, np.abs(samples), []
     is_silent = levels.max(initial=0) < SILENT_PEAK
     if is_silent and utterance.text.strip():
@@ -144,7 +143,8 @@ class _Index:
         self._digests = {clip.digest: clip for clip in reversed(clips) if clip.digest}
         self._files = defaultdict(list)
         for clip in clips:
-            self._files[clip.utterance.audio_filepath, clip.utterance.channel].append(clip)
+            if not clip.utterance.shard_range:  # a shard's clips share a file but no samples
+                self._files[clip.utterance.audio_filepath, clip.utterance.channel].append(clip)
 
     def repeats(self, clip: _Clip) -> Iterator[tuple[str, str]]:
         if (first := self._ids[clip.utterance.id]) is not clip:

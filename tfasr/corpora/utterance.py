@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tfasr import audio
-from tfasr.errors import AudioError
+from tfasr import audio, storage
+from tfasr.errors import AudioError, DataError, StorageError
+
+SHARD_FIELD = "shard_v1"  # the name carries the format's version
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,17 +41,40 @@ class Utterance:
         """The row's place, such as "train.jsonl line 12"."""
         return f"{self.source} line {self.line}" if self.line else f"{self.source} utterance {self.id}".lstrip()
 
-    def load(self, sample_rate: int) -> np.ndarray:
-        """The samples, float32 [N]."""
+    @property
+    def shard_range(self) -> tuple[int, int] | None:
+        """For a row of a shard index: where its recording starts in the shard, and its size in bytes."""
+        match self.extra.get(SHARD_FIELD):
+            case [int(start), int(size)] if start >= 0 and size >= 0:
+                return start, size
+        if self.audio_filepath.endswith(".tfrecord"):
+            raise DataError(f"{self.where} has no valid '{SHARD_FIELD}'. If a newer tfasr wrote these shards, upgrade.")
+        return None
+
+    def read(self, sample_rate: int | None = None, *, shard: bytes | None = None) -> tuple[np.ndarray, int]:
+        """The samples, float32 [N], and their rate. `shard` is the content of the row's shard, if it is at hand."""
         duration = None if self.offset is None else self.duration
         try:
-            samples, _ = audio.read(
-                self.audio_filepath,
+            return audio.read(
+                self._recording(shard),
                 sample_rate=sample_rate,
                 offset=self.offset or 0.0,
                 duration=duration,
                 channel=self.channel,
             )
-        except AudioError as error:
+        except (AudioError, StorageError) as error:
             raise AudioError(f"{self.where}: {error}") from error
-        return samples
+
+    def load(self, sample_rate: int) -> np.ndarray:
+        """The samples, float32 [N]."""
+        return self.read(sample_rate)[0]
+
+    def _recording(self, shard: bytes | None) -> str | bytes:
+        if (place := self.shard_range) is None:
+            return self.audio_filepath
+        start, size = place
+        if shard is not None:
+            return shard[start : start + size]
+        with storage.open_read(self.audio_filepath) as file:
+            file.seek(start)
+            return file.read(size)

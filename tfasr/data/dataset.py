@@ -12,8 +12,9 @@ from tfasr import storage
 from tfasr.config.data import Augmentation
 from tfasr.corpora import Manifest, Utterance
 from tfasr.data.augmentation import Augmenter
-from tfasr.data.plans import OrderedPlan, ShuffledPlan
+from tfasr.data.plans import OrderedPlan, Plan, ShardedPlan, ShuffledPlan
 from tfasr.data.screening import Dropped, screen
+from tfasr.data.shards import ShardCache
 from tfasr.errors import AudioError, ConfigError
 from tfasr.tokenizers import Tokenizer
 
@@ -46,6 +47,7 @@ class Batches:
             Otherwise every readable clip comes once, in order.
         on_bad_clip: "skip" names and counts a bad clip; "error" stops at it.
         cache_megabytes: keeps this much decoded audio in memory, which pays for small compressed or remote corpora.
+        replicas: for shards, lets each of this many replicas stream its own.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class Batches:
         on_bad_clip: str = "skip",
         model: Aligner | None = None,
         cache_megabytes: float = 0,
+        replicas: int = 1,
     ) -> None:
         for name, value in {
             "sample_rate": sample_rate,
@@ -97,7 +100,17 @@ class Batches:
             self.seconds = np.concatenate([self.seconds, added])
         self._longest = self._augmenter.longest(self.seconds) if self._augmenter else self.seconds
         limits = self._longest, batch_seconds, batch_size
-        self._plan = ShuffledPlan(*limits, seed) if training else OrderedPlan(*limits)
+        self._shards = ShardCache()
+        self._plan: Plan
+        if not training:
+            self._plan = OrderedPlan(*limits)
+        elif self.utterances[0].shard_range:
+            numbers: dict[str, int] = {}
+            shard_of = [numbers.setdefault(each.audio_filepath, len(numbers)) for each in self.utterances]
+            shard_of += [row % len(numbers) for row in range(len(self.seconds) - len(shard_of))]
+            self._plan = ShardedPlan(*limits, seed, shard_of=np.array(shard_of), replicas=replicas)
+        else:
+            self._plan = ShuffledPlan(*limits, seed)
 
     def __len__(self) -> int:
         """The batches in an epoch."""
@@ -124,7 +137,7 @@ class Batches:
     def batch(self, number: int, *, part: int = 0, parts: int = 1) -> Batch:
         """Batch `number` as NumPy arrays, or one of its `parts`, for which only that part's files are read."""
         epoch, position = divmod(number, len(self))
-        rows = np.array_split(self._plan.epoch(epoch)[position], parts)[part]
+        rows = self._plan.part(epoch, position, part, parts)
         pad = self._augmenter is not None and (
             np.random.default_rng([self.seed, 1, number]).random() < self._augmenter.settings.silence_probability
         )
@@ -150,8 +163,10 @@ class Batches:
             seconds = self._longest[row] if pad else self.seconds[row]
             return "(no speech)", "", self._augmenter.no_speech(int(seconds * self.sample_rate), random)
         utterance = self.utterances[row]
+        # A shard that cannot be fetched is no bad clip: that error ends the run.
+        shard = self._shards.get(utterance.audio_filepath) if utterance.shard_range else None
         try:
-            samples = self._cache[row] if row in self._cache else utterance.load(self.sample_rate)
+            samples = self._cache[row] if row in self._cache else utterance.read(self.sample_rate, shard=shard)[0]
         except AudioError as error:
             self.dropped.add(utterance, "unreadable", str(error))
             return None
@@ -199,6 +214,7 @@ class Batches:
             shaped = [tf.ensure_shape(value, spec.shape) for value, spec in zip(values, specs, strict=True)]
             return tf.nest.pack_sequence_as((_INPUTS, _TRUTH), shaped)
 
+        self._shards.capacity = max(self._shards.capacity, 2 * len(own) + 1)
         if len(own) > 1:
             numbers = numbers.flat_map(lambda number: tf.data.Dataset.from_tensors(number).repeat(len(own)))
         pairs = tf.data.Dataset.zip(numbers, tf.data.Dataset.range(own.start, own.stop).repeat())

@@ -8,7 +8,20 @@ BUCKET_GROWTH = 1.25
 SHORTEST_BUCKET_SECONDS = 0.25
 
 
-class OrderedPlan:
+class Plan:
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def epoch(self, number: int) -> list[np.ndarray]:
+        """The rows of each batch."""
+        raise NotImplementedError
+
+    def part(self, epoch: int, position: int, part: int, parts: int) -> np.ndarray:
+        """One replica's rows of one batch."""
+        return np.array_split(self.epoch(epoch)[position], parts)[part]
+
+
+class OrderedPlan(Plan):
     """The clips in their order, each batch as many as fit."""
 
     def __init__(self, seconds: np.ndarray, batch_seconds: float | None, batch_size: int | None) -> None:
@@ -27,7 +40,7 @@ class OrderedPlan:
         return self._batches
 
 
-class ShuffledPlan:
+class ShuffledPlan(Plan):
     """Clips of like duration together, mixed anew each epoch. Every epoch has each clip once, in as many batches."""
 
     def __init__(self, seconds: np.ndarray, batch_seconds: float | None, batch_size: int | None, seed: int) -> None:
@@ -45,15 +58,56 @@ class ShuffledPlan:
             clips = order[start : start + max(-(-alike // rows), 1) * rows]
             self._buckets.append((clips, -(-len(clips) // rows)))
             start += len(clips)
-        self.epoch = functools.lru_cache(2)(self._epoch)
+        self._cached = functools.lru_cache(2)(self.shuffle)
 
     def __len__(self) -> int:
         return sum(count for _, count in self._buckets)
 
-    def _epoch(self, number: int) -> list[np.ndarray]:
-        random = np.random.default_rng([self._seed, number])
+    def epoch(self, number: int) -> list[np.ndarray]:
+        return self._cached(number)
+
+    def shuffle(self, number: int, shard: int = 0) -> list[np.ndarray]:
+        random = np.random.default_rng([self._seed, number, 0, shard])
         batches = [part for clips, count in self._buckets for part in np.array_split(random.permutation(clips), count)]
         return [batches[index] for index in random.permutation(len(batches))]
+
+
+class ShardedPlan(Plan):
+    """Shard after shard in a new order each epoch, each shuffled within. Every replica takes its own run of them."""
+
+    def __init__(
+        self,
+        seconds: np.ndarray,
+        batch_seconds: float | None,
+        batch_size: int | None,
+        seed: int,
+        *,
+        shard_of: np.ndarray,
+        replicas: int,
+    ) -> None:
+        self._seed, self._replicas = seed, replicas
+        limits = batch_seconds and batch_seconds / replicas, batch_size and max(batch_size // replicas, 1)
+        members = np.split(np.argsort(shard_of, kind="stable"), np.cumsum(np.bincount(shard_of))[:-1])
+        self._shards = [(rows, ShuffledPlan(seconds[rows], *limits, seed)) for rows in members]
+        self._length = -(-sum(len(plan) for _, plan in self._shards) // replicas)
+        self._cached = functools.lru_cache(2)(self._all_parts)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def epoch(self, number: int) -> list[np.ndarray]:
+        parts = self._cached(number)
+        return [np.concatenate(parts[position :: len(self)]) for position in range(len(self))]
+
+    def part(self, epoch: int, position: int, part: int, parts: int) -> np.ndarray:
+        own = self._cached(epoch)[position :: len(self)]
+        if parts != self._replicas:
+            return np.array_split(np.concatenate(own), parts)[part]
+        return own[part] if part < len(own) else np.zeros(0, int)
+
+    def _all_parts(self, epoch: int) -> list[np.ndarray]:
+        order = np.random.default_rng([self._seed, 3, epoch]).permutation(len(self._shards))
+        return [self._shards[at][0][rows] for at in order for rows in self._shards[at][1].shuffle(epoch, at)]
 
 
 def _capacity(longest: float, batch_seconds: float | None, batch_size: int | None) -> int:

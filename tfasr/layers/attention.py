@@ -38,7 +38,8 @@ class RelativeAttention(keras.layers.Layer):
         frames = tf.shape(x)[1]
         projected = self.query_key_value(x)
         if self.group > 1:
-            projected = tf.pad(zero_padding(projected, length), [[0, 0], [0, -frames % self.group], [0, 0]])
+            missing = (self.group - frames % self.group) % self.group  # ONNX rounds negative integers the other way
+            projected = tf.pad(zero_padding(projected, length), [[0, 0], [0, missing], [0, 0]])
             visible = visible[:, :, :: self.group]
         query, memory = tf.split(projected, [self.width, 2 * self.width], axis=-1)
         if past is not None:

@@ -1,5 +1,8 @@
 """Audio to log-mel features, inside the model."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -12,6 +15,18 @@ from tfasr.layers.masking import zero_padding
 POWER_FLOOR = 1e-9
 # Brings speech at usual levels to about mean 0 and deviation 1 without looking at the utterance.
 FIXED_MEAN, FIXED_DEVIATION = -9.0, 5.0
+
+_PLAIN_OPS = ContextVar("plain_ops", default=False)
+
+
+@contextlib.contextmanager
+def plain_ops() -> Iterator[None]:
+    """What is traced inside this takes its spectrum by a matrix product, since converters cannot handle the FFT."""
+    token = _PLAIN_OPS.set(True)
+    try:
+        yield
+    finally:
+        _PLAIN_OPS.reset(token)
 
 
 class LogMel(keras.layers.Layer):
@@ -34,12 +49,15 @@ class LogMel(keras.layers.Layer):
         self.built = True
 
     def output_length(self, audio_length: Any) -> Any:
-        frames = (audio_length - self.window) // self.hop + 1
-        return tf.maximum(frames, 0) if tf.is_tensor(frames) else np.maximum(frames, 0)
+        # Clipped before the division, because ONNX rounds negative integers the other way.
+        maximum = tf.maximum if tf.is_tensor(audio_length) else np.maximum
+        return maximum(audio_length - self.window + self.hop, 0) // self.hop
 
     def call(self, audio: tf.Tensor, audio_length: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         length = self.output_length(audio_length)
-        log_mel = tf.math.log(tf.matmul(self._power(self._frames(audio)), self.mel_matrix) + POWER_FLOOR)
+        frames = self._frames(audio)
+        mel = self._plain_mel(frames) if _PLAIN_OPS.get() else tf.matmul(self._power(frames), self.mel_matrix)
+        log_mel = tf.math.log(mel + POWER_FLOOR)
         return zero_padding(self._normalize(log_mel, length), length), length
 
     def _frames(self, audio: tf.Tensor) -> tf.Tensor:
@@ -55,6 +73,13 @@ class LogMel(keras.layers.Layer):
     def _power(self, frames: tf.Tensor) -> tf.Tensor:
         spectrum = tf.signal.rfft(frames * self.taper, [self.fft_size])
         return tf.square(tf.math.real(spectrum)) + tf.square(tf.math.imag(spectrum))
+
+    def _plain_mel(self, frames: tf.Tensor) -> tf.Tensor:
+        basis = np.fft.rfft(np.diag(self.taper.astype(np.float64)), self.fft_size)
+        # int8 would drown the quiet bands. A factor of 1 that is known only at run time keeps quantizers away.
+        one = tf.cast(tf.minimum(tf.size(frames), 1), tf.float32)
+        parts = (tf.matmul(frames, one * part[None].astype(np.float32)) for part in (basis.real, basis.imag))
+        return tf.matmul(sum(map(tf.square, parts)), one * self.mel_matrix[None])
 
     def _normalize(self, log_mel: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
         if self.settings.normalization == "fixed":

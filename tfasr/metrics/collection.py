@@ -1,6 +1,7 @@
 """A model's one dict of metrics."""
 
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
@@ -9,7 +10,7 @@ from tfasr.errors import ConfigError
 from tfasr.metrics.base import BatchMetric, Tensors
 from tfasr.metrics.ratios import MeanLoss
 
-Metric = keras.metrics.Metric
+Metric: TypeAlias = keras.metrics.Metric
 
 
 class MetricCollection:

@@ -97,6 +97,7 @@ class BaseModel(LoopingModel):
             options = {"run_eagerly": run_eagerly, "steps_per_execution": steps_per_execution}
             super().compile(self._updater.optimizer, jit_compile=False, auto_scale_loss=False, **options)
         self.jit_compile = False if jit_compile == "auto" or run_eagerly else jit_compile
+        self._forget_traces()
         for metric in tf.nest.flatten([metrics or [], weighted_metrics or []]):
             self.add_metric(metric)
 
@@ -230,14 +231,16 @@ class BaseModel(LoopingModel):
         return getattr(self.recognize, "__func__", None) is not BaseModel.recognize
 
     def export(
-        self, filepath: storage.PathLike, format: str = "savedmodel", *, signatures: Any = None, **options: Any
-    ) -> None:
+        self, filepath: storage.PathLike, format: str | None = None, *, signatures: Any = None, **options: Any
+    ) -> exporting.ExportReport:
         """Writes a model that needs no tfasr to a path or URL, once it has given the same text as this one.
 
         `signatures` maps further SavedModel signature names to `tf.function`s that have an input signature.
+        `format` is "savedmodel", "litert" or "onnx", by default as the name suggests. The last two take
+        `quantize=True` for int8 weights. With `data=`, a corpus, the report has both models' WER on it.
         """
         self.make()
-        exporting.export(self._servable(), filepath, format=format, signatures=signatures, **options)
+        return exporting.export(self._servable(), filepath, format=format, signatures=signatures, **options)
 
     def _servable(self) -> exporting.Servable:
         return exporting.Servable(self.tokenizer, self.sample_rate, self.input_specs, self.recognize)

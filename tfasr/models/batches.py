@@ -78,7 +78,10 @@ def check(data: Any, specs: Specs, *, sample_rate: int, vocab_size: int, needs_l
                 f"The batch's sample rate is {rate} Hz, but the model's is {sample_rate} Hz. "
                 f"Make the dataset with sample_rate={sample_rate}."
             )
-    return (inputs, y_true) if rows else _filler(inputs, y_true, specs["audio"].shape[1] or sample_rate)
+    if rows:
+        return inputs, y_true
+    samples = inputs["audio"].shape[1]
+    return _filler(inputs, y_true, samples if samples > 1 else sample_rate)
 
 
 def bucketed(parts: list[tuple[Tensors, Tensors]], specs: Specs) -> list[tuple[Tensors, Tensors]]:

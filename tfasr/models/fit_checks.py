@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from tfasr.errors import ConfigError, suggest
-from tfasr.models.keras_private import rate_of
+from tfasr.keras_private import rate_of
 from tfasr.models.validation import Validation
 from tfasr.optimization.optimizers import members
 from tfasr.optimization.schedules import FrozenAtFirst, Schedule

@@ -8,11 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfasr import keras_private
 from tfasr.errors import ModelError
 from tfasr.metrics.latest import Outputs
-from tfasr.models import fit_checks, keras_private, workers
+from tfasr.models import fit_checks, workers
 from tfasr.models.batches import Tensors
-from tfasr.models.runner import Host, StepRunner
+from tfasr.models.runner import Host, StepRunner, plain_data_errors
 from tfasr.models.saving import SavableModel
 from tfasr.models.validation import Validation
 from tfasr.optimization.update import Updater
@@ -105,6 +106,7 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
         for metric in (*self._metric_collection.named().values(), *self.metrics):
             metric.reset_state()
 
+    @plain_data_errors()
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         """Keras' `fit`. `validation_data` may also be a dict of datasets, logged as `val_<name>_...`."""
         callbacks = kwargs.get("callbacks")
@@ -126,11 +128,13 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
             kwargs["validation_data"] = self._kept_on_host(kwargs["validation_data"])
         return super().fit(self._kept_on_host(x), *args, **kwargs)
 
+    @plain_data_errors()
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         if not self.compiled:
             self.compile()
         return super().evaluate(self._kept_on_host(x), *args, **kwargs)
 
+    @plain_data_errors()
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         """str [N,3]: each utterance's truth, greedy text and beam text. What is not there is ""."""
         return _decoded(super().predict(self._kept_on_host(x), *args, **kwargs))

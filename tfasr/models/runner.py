@@ -4,6 +4,7 @@ Each batch passes through Python first. That lets it be checked with a plain err
 and lets text stay on the host when the whole step is compiled by XLA, as on a TPU.
 """
 
+import contextlib
 import itertools
 import re
 import time
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from tfasr.errors import DataError
+from tfasr import errors
 from tfasr.models.batches import LABEL_SPECS, Tensors, bucketed, check, unpack, without_strings
 
 if TYPE_CHECKING:
@@ -59,8 +60,6 @@ class StepRunner:
                 data = next(iterator)
             except StopIteration:
                 return
-            except tf.errors.OpError as error:
-                raise _as_data_error(error) from None
             self.reading_seconds += time.perf_counter() - started
             results = self.run(data)
             self.finished_at = time.perf_counter()
@@ -68,6 +67,9 @@ class StepRunner:
 
     def run(self, data: Any) -> list[Any]:
         batches = [self._check(part) for part in self._split(data)]
+        if self.name == "train" and (self.model.run_eagerly or not self._traced):
+            # Replicas and XLA cannot create variables, and a function that does is traced twice.
+            self.model.updater.build(self.model.trainable_weights)
         self.audio_samples += sum(float(inputs["audio_length"].numpy().sum()) for inputs, _ in batches)
         if self.whole_step_xla or (self.model.jit_compile and self.name == "train"):
             batches = bucketed(batches, self.model.input_specs)
@@ -108,8 +110,6 @@ class StepRunner:
                 self._host_work, self.host.deferring = self.host.work, False
 
         strategy = self.strategy
-        if self.name == "train":  # here, since replicas and XLA cannot create variables
-            self.model.updater.build(self.model.trainable_weights)
         if self.whole_step_xla and not isinstance(strategy, tf.distribute.TPUStrategy):
             on_replica = tf.function(on_replica, jit_compile=True, autograph=False)
         if len(batches) == 1:
@@ -146,7 +146,13 @@ class StepRunner:
         )
 
 
-def _as_data_error(error: tf.errors.OpError) -> Exception:
-    """A `DataError` raised inside a `tf.data` pipeline arrives as text in an op's error."""
-    found = re.search(r"(?:Audio|Data|Storage)Error: (.*)", error.message)
-    return DataError(found[1]) if found else error
+@contextlib.contextmanager
+def plain_data_errors() -> Iterator[None]:
+    """An error raised inside a `tf.data` pipeline arrives as text in an op's error. This gives it back its form."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if found := re.findall(r"tfasr\.errors\.(\w+Error): (.*)", error.message):
+            kind, message = found[-1]
+            raise getattr(errors, kind)(message) from None
+        raise

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Self
 import keras
 import tensorflow as tf
 
-from tfasr import storage
+from tfasr import keras_private, storage
 from tfasr.config.decoding import DecodingSettings
 from tfasr.errors import ConfigError, ModelError, StorageError
-from tfasr.models import keras_private, weights, workers
+from tfasr.models import weights, workers
 from tfasr.models.batches import Specs
 from tfasr.optimization.update import Updater
 
@@ -114,11 +114,11 @@ class SavableModel(keras.Model):
     def _optimizer_hidden(self) -> Iterator[None]:
         """Keras accepts `include_optimizer=False` and ignores it."""
         shown = {name: vars(self).get(name) for name in ("optimizer", "compiled", "_updater")}
-        vars(self).update(dict.fromkeys(shown))
+        self.__dict__.update(dict.fromkeys(shown))
         try:
             yield
         finally:
-            vars(self).update(shown)
+            self.__dict__.update(shown)
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
@@ -153,7 +153,7 @@ class SavableModel(keras.Model):
     def scratch_path(self, *parts: str) -> str:
         """A place for a language model's file that lasts as long as this model does."""
         if "_scratch" not in vars(self):
-            vars(self)["_scratch"] = tempfile.TemporaryDirectory(prefix="tfasr-")
+            self._scratch = tempfile.TemporaryDirectory(prefix="tfasr-")
         return os.path.join(self._scratch.name, *parts)
 
     def get_config(self) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from tfasr.models import batches, beams
 from tfasr.models.base import BaseModel
 from tfasr.models.batches import Tensors
 from tfasr.models.saving import precision_scope
+from tfasr.models.serving import Serving
 from tfasr.tokenizers import Tokenizer
 
 _ENCODERS = {"conformer": Conformer, "wav2vec2": Wav2Vec2Encoder}
@@ -156,6 +157,21 @@ class SpeechModel(BaseModel):
         rows = zip(*self.encode(inputs), strict=True)
         return [self.describe(head.search(frames[:count], settings, scorer)) for frames, count in rows]
 
+    def chunk_decoder(self, settings: DecodingSettings | None = None) -> exporting.ChunkDecoder | None:
+        """A new greedy stream, or None if the encoder needs whole utterances."""
+        if not self.encoder.chunk_samples:
+            return None
+        self.make()
+        settings = settings or self.decoding
+        key = (exporting.STREAM, settings.head, settings.max_symbols_per_frame)
+        with self._graphs.lock:
+            if key not in self._graphs.by_key:
+                signature = Serving(self.encoder, self.head(settings), settings).signatures()[exporting.STREAM]
+                graph = tf.function(signature.function, autograph=False).get_concrete_function(signature.specs)
+                self._graphs.by_key[key] = graph, exporting.describe_stream(signature)
+        graph, description = self._graphs.by_key[key]
+        return exporting.ChunkDecoder(graph, description, self.frame_seconds)
+
     def describe(self, hypotheses: Sequence[Hypothesis]) -> Decoded:
         """A search's paths, best first, as text and seconds."""
         return describe(hypotheses, self.tokenizer, self.frame_seconds)
@@ -190,8 +206,12 @@ class SpeechModel(BaseModel):
     def _servable(self) -> exporting.Servable:
         if self._has_own_recognize:
             return super()._servable()
-        emit = functools.partial(self._emit, self.decoding)
-        return dataclasses.replace(super()._servable(), emit=emit, frame_seconds=self.frame_seconds)
+        return dataclasses.replace(
+            super()._servable(),
+            signatures=Serving(self.encoder, self.head(), self.decoding).signatures(),
+            frame_seconds=self.frame_seconds,
+            compute_dtype=self.compute_dtype,
+        )
 
     def get_config(self) -> dict[str, Any]:
         # Every setting is written out, so that a later change of a default cannot change a stored model.

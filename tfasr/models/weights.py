@@ -13,7 +13,7 @@ import numpy as np
 
 from tfasr import storage
 from tfasr.errors import ModelError
-from tfasr.models.keras_private import layers_by_key
+from tfasr.keras_private import layers_by_key
 
 logger = logging.getLogger(__name__)
 

@@ -1,19 +1,44 @@
 """Keras' optimizers with the defaults of speech recognition."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
+from tfasr.keras_private import adam_slots
 from tfasr.optimization.schedules import Transformer
 
-Optimizer = keras.optimizers.Optimizer
+Optimizer: TypeAlias = keras.optimizers.Optimizer
 _ADAM_DEFAULTS = {"beta_1": 0.9, "beta_2": 0.98, "epsilon": 1e-9}
 
 
+class _FusedAdam(keras.optimizers.Adam):
+    """Keras' Adam through TensorFlow's one-op kernel. Spelled out, its update is most of a model's graph."""
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+        if self.amsgrad or variable.dtype != tf.float32 or isinstance(gradient, tf.IndexedSlices):
+            super().update_step(gradient, variable, learning_rate)
+            return
+        first, second = adam_slots(self, variable)
+        step = tf.cast(self.iterations, tf.float32) + 1
+        beta_1, beta_2 = tf.constant(self.beta_1, tf.float32), tf.constant(self.beta_2, tf.float32)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=first.value.handle,
+            v=second.value.handle,
+            beta1_power=beta_1**step,
+            beta2_power=beta_2**step,
+            lr=tf.cast(learning_rate, tf.float32),
+            beta1=beta_1,
+            beta2=beta_2,
+            epsilon=self.epsilon,
+            grad=gradient,
+        )
+
+
 @keras.saving.register_keras_serializable(package="tfasr")
-class Adam(keras.optimizers.Adam):
+class Adam(_FusedAdam):
     """Adam with optional coupled L2: `l2` times each weight joins its gradient."""
 
     def __init__(self, learning_rate: Any = 1e-3, *, l2: float = 0.0, **kwargs: Any) -> None:
@@ -28,7 +53,7 @@ class Adam(keras.optimizers.Adam):
 
 
 @keras.saving.register_keras_serializable(package="tfasr")
-class AdamW(keras.optimizers.AdamW):
+class AdamW(keras.optimizers.AdamW, _FusedAdam):
     """AdamW that leaves biases and norms, which are the weights of rank below 2, undecayed."""
 
     def __init__(self, learning_rate: Any = 1e-3, *, weight_decay: float = 0.01, **kwargs: Any) -> None:

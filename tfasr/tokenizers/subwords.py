@@ -11,6 +11,8 @@ import sentencepiece
 from tfasr.errors import ConfigError, ModelError
 from tfasr.tokenizers.base import UNKNOWN_MARK, Tokenizer, training_texts
 
+MOST_SENTENCES = 100_000  # an even sample of a larger corpus gives the same pieces far sooner
+
 
 @keras.saving.register_keras_serializable(package="tfasr")
 class SentencePieceTokenizer(Tokenizer):
@@ -48,6 +50,8 @@ class SentencePieceTokenizer(Tokenizer):
                 f"vocab_size {vocab_size} is too small for the {len(characters)} different characters of the "
                 f"transcripts. Raise it to at least {needed}."
             )
+        if len(sentences) > MOST_SENTENCES:
+            sentences = [*sentences[:: len(sentences) // MOST_SENTENCES + 1], " ".join(sorted(characters))]
         model = io.BytesIO()
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(sentences),
@@ -60,7 +64,9 @@ class SentencePieceTokenizer(Tokenizer):
             normalization_rule_name="identity",  # the default, NFKC, would change the text
             max_sentence_length=1 << 20,
             pad_id=0,
-            pad_piece="<blank>",
+            # Training cuts these two names out of the text, so they hold a space, which no text has by then.
+            pad_piece="<no token>",
+            unk_piece="<unknown token>",
             unk_id=1,
             bos_id=-1,
             eos_id=-1,

@@ -10,8 +10,8 @@ from tfasr.config import training as settings
 from tfasr.config.recipe import Recipe, TokenizerSection
 from tfasr.corpora import Manifest
 from tfasr.errors import ConfigError
-from tfasr.loading import load
-from tfasr.models import SpeechModel
+from tfasr.loading import load, pretrained
+from tfasr.models import BaseModel, SpeechModel
 from tfasr.models.saving import precision_scope
 from tfasr.tokenizers import CharacterTokenizer, SentencePieceTokenizer, Tokenizer
 from tfasr.training.transfer import copy_weights
@@ -34,7 +34,15 @@ _KERAS_OWN = {
 
 def build_model(recipe: Recipe, train: Manifest | None = None) -> SpeechModel:
     """The model as a new run starts with it: built, with a tokenizer of `data.train`, and not compiled."""
-    source = load(recipe.model.init_from) if recipe.model.init_from else None
+    start, tokenizer = recipe.model.init_from, None
+    if recipe.tokenizer or not start:
+        tokenizer = _train_tokenizer(recipe.tokenizer or TokenizerSection(), train or Manifest.read(recipe.data.train))
+    keras.utils.set_random_seed(recipe.seed)
+    is_pretrained = bool(start and pretrained.is_pretrained(start))
+    if start and is_pretrained:  # it may have no vocabulary of its own, as XLS-R has not
+        source: BaseModel | None = pretrained.load_pretrained(start, tokenizer=tokenizer)
+    else:
+        source = load(start) if start else None
     if source is not None and not isinstance(source, SpeechModel):
         raise ConfigError(f"model.init_from holds a {type(source).__name__}. A recipe can train only a SpeechModel.")
     chosen = recipe.model.resolve(source.settings if source else None)
@@ -43,19 +51,14 @@ def build_model(recipe: Recipe, train: Manifest | None = None) -> SpeechModel:
             f"model.sample_rate is {chosen.sample_rate}, but model.init_from was trained at {source.sample_rate}. "
             "Set it to null: the audio is resampled as it is read."
         )
-    if source and recipe.tokenizer is None:
-        tokenizer = source.tokenizer
-    else:
-        tokenizer = _train_tokenizer(recipe.tokenizer or TokenizerSection(), train or Manifest.read(recipe.data.train))
     arguments = chosen.to_dict()
     if chosen.heads.transducer and "noise_seed" not in chosen.heads.transducer.model_fields_set:
         arguments["heads"]["transducer"]["noise_seed"] = recipe.seed
-    keras.utils.set_random_seed(recipe.seed)
     with precision_scope(recipe.training.precision):
-        model = SpeechModel(tokenizer, **arguments)
+        model = SpeechModel(tokenizer or source.tokenizer, **arguments)  # type: ignore[union-attr]
         model.make()
     if source:
-        copy_weights(source, model)
+        copy_weights(source, model, encoder_only=is_pretrained and recipe.tokenizer is not None)
     return model
 
 

@@ -11,10 +11,10 @@ import tensorflow as tf
 
 from tfasr import storage
 from tfasr.errors import ConfigError, ModelError
+from tfasr.keras_private import layers_by_key
 from tfasr.layers import MaskedBatchNorm
 from tfasr.loading import load
 from tfasr.models import BaseModel, batches, weights
-from tfasr.models.keras_private import layers_by_key
 
 
 class MovingAverage(keras.callbacks.Callback):

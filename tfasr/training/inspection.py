@@ -19,7 +19,7 @@ def describe(path: storage.PathLike, *, weights: bool = False) -> dict[str, Any]
     for name, weight in named.items():
         counts["/".join(name.split("/")[:-1][:2]) or name] += math.prod(weight.shape)
     tokenizer = model.tokenizer
-    found = {
+    found: dict[str, Any] = {
         "class": type(model).__name__,
         "model": model.settings.to_dict() if isinstance(model, SpeechModel) else {"sample_rate": model.sample_rate},
         "tokenizer": {

@@ -153,10 +153,10 @@ def _resolved_yaml(recipe: Recipe, model: SpeechModel) -> str:
 def _set_decoding(model: SpeechModel, recipe: Recipe, manifest: Manifest) -> None:
     settings = DecodingSettings.parse(recipe.decoding.model_dump(exclude={"train_lm"}))
     if ngram := recipe.decoding.train_lm:
-        settings = settings.replace(lm=model.scratch_path("ngram.arpa"))
+        settings = settings.replace(lm=(path := model.scratch_path("ngram.arpa")))
         texts = [model.tokenizer.normalize(text) for text in manifest.texts]
         tokenizer = model.tokenizer if ngram.unit == "tokens" else None
-        language_models.train_ngram(texts, settings.lm, order=ngram.order, tokenizer=tokenizer)
+        language_models.train_ngram(texts, path, order=ngram.order, tokenizer=tokenizer)
     model.decoding = settings
     # A wrong head or language model should fail now, not when the finished model is first used.
     model.head()
@@ -166,6 +166,7 @@ def _set_decoding(model: SpeechModel, recipe: Recipe, manifest: Manifest) -> Non
 
 def _batches(manifest: Manifest, model: SpeechModel, recipe: Recipe, *, training: bool) -> Batches:
     options = recipe.data.model_dump(exclude={"train", "validation"})
+    options["replicas"] = model.distribute_strategy.num_replicas_in_sync
     return Batches(
         manifest,
         model.tokenizer,
@@ -212,7 +213,7 @@ def _callbacks(
     ema = MovingAverage(training.ema_decay) if training.ema_decay else None
     using = ema.swapped_in if ema else contextlib.nullcontext
     validation = Validation(sets, using=using, **training.validation.model_dump(exclude={"max_batches"}))
-    watched = {
+    watched: dict[str, Any] = {
         "monitor": training.monitor or [*validation.log_names(["wer"]), "loss"][0],
         "direction": training.direction,
     }

@@ -9,7 +9,7 @@ from tfasr.models.weights import WeightReport, weights_by_name
 logger = logging.getLogger(__name__)
 
 
-def copy_weights(source: BaseModel, target: BaseModel) -> WeightReport:
+def copy_weights(source: BaseModel, target: BaseModel, *, encoder_only: bool = False) -> WeightReport:
     """Copies the weights whose name and shape match, and logs what is copied and what is new.
 
     With another vocabulary, even one of the same size, weights outside the encoder that are indexed by token stay new.
@@ -18,10 +18,10 @@ def copy_weights(source: BaseModel, target: BaseModel) -> WeightReport:
     same_tokens = source.tokenizer.piece_bytes == target.tokenizer.piece_bytes
     for name, weight in weights_by_name(target).items():
         other = theirs.pop(name, None)
-        by_token = not name.startswith("encoder/") and target.tokenizer.vocab_size in weight.shape
+        by_token = not same_tokens and target.tokenizer.vocab_size in weight.shape
         if other is not None and other.shape != weight.shape:
             report.misshapen.append(f"{name} is {list(weight.shape)} here but {list(other.shape)} there")
-        elif other is None or (by_token and not same_tokens):
+        elif other is None or ((by_token or encoder_only) and not name.startswith("encoder/")):
             report.missing.append(name)
         else:
             weight.assign(other.numpy())

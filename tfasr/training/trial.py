@@ -9,13 +9,14 @@ import tensorflow as tf
 from tfasr.data import Batches
 from tfasr.errors import DataError
 from tfasr.models import BaseModel
+from tfasr.models.runner import plain_data_errors
 
 logger = logging.getLogger(__name__)
 
 
 def try_costliest(model: BaseModel, batches: Batches) -> None:
     """Takes a real step on each, and then puts everything back."""
-    with _undone(model):
+    with _undone(model), plain_data_errors():
         for number in batches.costliest():
             described = batches.describe(number)
             # Logged first: a system that runs out of memory may kill the process without an error.

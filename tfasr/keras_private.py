@@ -1,4 +1,4 @@
-"""Where tfasr leans on what Keras does not promise. tests/models/test_keras_private.py fails if Keras changes it."""
+"""Where tfasr leans on what Keras does not promise. tests/test_keras_private.py fails if Keras changes it."""
 
 import functools
 import re
@@ -16,6 +16,12 @@ class NoSymbolicBuild:
 def undecayed(optimizer: keras.optimizers.Optimizer, weights: list[keras.Variable]) -> list[int]:
     """The indices of the weights exempt from decay, which Keras leaves out of an optimizer's config."""
     return [index for index, weight in enumerate(weights) if optimizer._is_excluded_from_weight_decay(weight)]
+
+
+def adam_slots(optimizer: keras.optimizers.Adam, weight: Any) -> tuple[keras.Variable, keras.Variable]:
+    """A weight's first and second moments."""
+    index = optimizer._get_variable_index(weight)
+    return optimizer._momentums[index], optimizer._velocities[index]
 
 
 def rate_of(optimizer: keras.optimizers.Optimizer) -> Any:

@@ -1,0 +1,80 @@
+import pytest
+
+from tests.support import ROOT
+from tfasr.config.recipe import read_recipe
+from tfasr.errors import ConfigError
+
+LEAST = "run_dir: run\ndata: {train: a.jsonl}\ntraining:\n  epochs: 1\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text=LEAST, *overrides, encoding="utf-8"):
+        (tmp_path / "my.yaml").write_text(text, encoding=encoding)
+        return read_recipe(tmp_path / "my.yaml", overrides)
+
+    return read
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
+def test_shipped_recipes_are_valid_and_survive_being_resolved(path):
+    recipe = read_recipe(path)
+    assert type(recipe).parse(recipe.resolved()) == recipe
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_values_take_their_keys_type(read, encoding):
+    text = LEAST + "  optimizer: {learning_rate: 1e-3}\ndecoding: {phrases: [no, 007, 1.10, привет]}\n"
+    recipe = read(text.replace("\n", "\r\n"), encoding=encoding)
+    assert recipe.training.optimizer.learning_rate == 0.001
+    assert recipe.decoding.phrases == ("no", "007", "1.10", "привет")
+
+
+def test_overrides(read):
+    recipe = read(
+        LEAST + "model: {heads: [ctc]}",
+        "run_dir=runs/lr=1e-3: #2",
+        "data.validation={a: x, b: y}",
+        "data.max_duration=null",
+        "training.ema_decay=9e-1",
+        "model.encoder.subsampling.factor=8",
+        "model.heads.transducer.band=3",
+    )
+    assert (recipe.run_dir, recipe.data.validation) == ("runs/lr=1e-3: #2", {"a": "x", "b": "y"})
+    assert (recipe.data.max_duration, recipe.training.ema_decay) == (None, 0.9)
+    model = recipe.model.resolve()
+    assert (model.encoder.subsampling.factor, model.heads.transducer.band, model.heads.ctc.weight) == (8, 3, 1)
+
+
+BOMB = "a0: &a0 [x, x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(20))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (LEAST + "  num_epoch: 12", r"my.yaml: unknown key 'training.num_epoch'. Did you mean 'epochs'\?"),
+        (LEAST + "model: {encoder: {front_end: {mel: 4}}}", r"'model.encoder.front_end.mel'. Did you mean 'mels'"),
+        (LEAST + "  optimizer: {schedule: {type: cosin}}", "Did you mean 'cosine'"),
+        (LEAST + "  optimizer: {schedule: {type: cosine, peek: 1}}", "'training.optimizer.schedule.peek'.*'peak'"),
+        (LEAST + "  steps: many", "'training.steps' should be a valid integer.*'many'"),
+        (LEAST + "  epochs: 2", "line 5.*'epochs' is given twice"),
+        (LEAST + "\tsteps: 2", "line 5.*not tabs"),
+        (LEAST + "version: 2", "version is 2.*Upgrade"),
+        (LEAST + "seed: !!python/name:os.getpid", "line 5 is not valid YAML"),
+        (LEAST.replace("epochs: 1", "precision: float32"), "give the run a limit"),
+        ("run_dir: x", "'data' is required"),
+        ("", "is empty"),
+        ("[" * 5000, "nested"),
+        (BOMB, "unfolds"),
+        ("a: &a [*a]", "unfolds"),
+    ],
+    ids=lambda value: value[-25:],
+)
+def test_a_bad_recipe_names_its_fault(read, text, message):
+    with pytest.raises(ConfigError, match=message):
+        read(text)
+
+
+def test_a_bad_override_shows_the_form(read):
+    with pytest.raises(ConfigError, match="must be KEY=VALUE"):
+        read(LEAST, "training.epochs")

@@ -1,0 +1,150 @@
+import dataclasses
+import tracemalloc
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tfasr
+from tests.support import RATE, TEXTS, TOKENIZER, mine, tiny_model, write_manifest
+from tfasr.data import Batches
+from tfasr.data.augmentation import Augmenter
+from tfasr.data.plans import OrderedPlan, ShuffledPlan
+from tfasr.errors import DataError
+
+EVERYTHING = {
+    "speeds": [0.9, 1.1],
+    "silence_seconds": 0.2,
+    "noise_probability": 0.5,
+    "gain_db": [-6, 6],
+    "no_speech": 0.25,
+}
+
+
+def dataset(manifest, **options):
+    return tfasr.make_dataset(manifest, TOKENIZER, sample_rate=RATE, **options)
+
+
+def ids(data):
+    return [name.decode() for _, y_true in data.as_numpy_iterator() for name in y_true["id"]]
+
+
+@given(st.lists(st.floats(0, 30), min_size=1, max_size=80), st.floats(1, 60))
+def test_every_clip_comes_once_an_epoch_in_batches_that_fit(durations, limit):
+    seconds = np.array(durations)
+    for plan in (OrderedPlan(seconds, limit, None), ShuffledPlan(seconds, limit, None, 0)):
+        for batches in map(plan.epoch, (0, 1)):
+            assert len(batches) == len(plan)
+            assert sorted(np.concatenate(batches)) == list(range(len(seconds)))
+            assert all(len(rows) == 1 or len(rows) * seconds[rows].max() <= limit + 1e-6 for rows in batches)
+
+
+def test_evaluation_keeps_the_order_and_the_samples(tones):
+    data = dataset(tones, batch_seconds=2)
+    assert ids(data) == [f"clip{index}" for index in range(12)]
+    inputs, y_true = next(data.as_numpy_iterator())
+    np.testing.assert_array_equal(
+        inputs["audio"][1, : inputs["audio_length"][1]], soundfile.read(tones.parent / "1.wav")[0]
+    )
+    assert TOKENIZER.decode(y_true["labels"][1]) == TEXTS[1]
+
+
+def test_training_batches_are_a_pure_function_of_seed_and_step(tones):
+    options = {"batch_size": 4, "training": True, "augmentation": EVERYTHING}
+    data, batches = dataset(tones, **options), Batches(tones, TOKENIZER, sample_rate=RATE, **options)
+    iter(data)  # Keras makes iterators that it never reads
+    streamed = [inputs["audio"].tobytes() for _ in range(2) for inputs, _ in data.as_numpy_iterator()]
+    backwards = [batches.batch(number)[0]["audio"].tobytes() for number in reversed(range(2 * len(batches)))]
+    assert streamed == backwards[::-1]
+    assert len(set(streamed)) == len(streamed)
+    assert ids(dataset(tones, seed=1, **options)) != ids(dataset(tones, **options))
+    assert ids(data).count("(no speech)") == 3
+
+
+def test_parts_of_a_batch_make_up_the_whole(tones):
+    batches = Batches(tones, TOKENIZER, sample_rate=RATE, batch_size=4, training=True, augmentation=EVERYTHING)
+    parts = [batches.batch(5, part=part, parts=6)[0] for part in range(6)]
+    assert [row.sum() for part in parts for row in part["audio"]] == pytest.approx(
+        batches.batch(5)[0]["audio"].sum(1), abs=1e-4
+    )
+
+
+@pytest.fixture
+def faulty(tones, tmp_path):
+    (tmp_path / "corrupt.wav").write_text("not audio")
+    soundfile.write(tmp_path / "long.wav", np.zeros(41 * RATE), RATE)
+    soundfile.write(tmp_path / "short.wav", np.zeros(RATE // 10), RATE)
+    paths = {
+        "good": tones.parent / "0.wav",
+        **{name: f"{name}.wav" for name in ("missing", "corrupt", "long", "short")},
+    }
+    rows = [{"id": name, "audio_filepath": str(path), "text": "abc", "duration": 1} for name, path in paths.items()]
+    return write_manifest(tmp_path / "faulty.jsonl", rows)
+
+
+def test_bad_clips_are_named_and_counted_and_only_training_drops_readable_ones(faulty, caplog):
+    training = dataset(faulty, training=True, model=tiny_model())
+    assert ids(training) == ["good"]
+    assert training.dropped == {"unreadable": ["missing", "corrupt"], "overlong": ["long"], "unalignable": ["short"]}
+    assert all(f"faulty.jsonl line {line}" in caplog.text for line in (2, 3, 4, 5))
+    assert "2 unreadable, 1 overlong, 1 unalignable" in caplog.text
+    assert ids(dataset(faulty, model=tiny_model())) == ["good", "long", "short"]
+    with pytest.raises(DataError, match=r"line 2.*missing\.wav"):
+        dataset(faulty, on_bad_clip="error")
+
+
+def test_a_clip_that_breaks_during_training_is_skipped_or_fatal(tones, tmp_path):
+    copy = tmp_path / "copy.wav"
+    copy.write_bytes((tones.parent / "0.wav").read_bytes())
+    first, second = tfasr.Manifest.read(tones)[:2]
+    clips = [first, dataclasses.replace(second, audio_filepath=str(copy))]
+    lenient, strict = dataset(clips, batch_size=1), dataset(clips, on_bad_clip="error")
+    copy.unlink()
+    model = mine()
+    assert model.predict(lenient, verbose=0)[:, 0].tolist() == ["a"]
+    assert lenient.dropped == {"unreadable": ["clip1"]}
+    model.compile()
+    with pytest.raises(DataError, match=r"line 2.*copy\.wav"):
+        model.fit(strict, verbose=0)
+    with pytest.raises(DataError, match=r"line 2.*copy\.wav"):
+        model.predict(strict, verbose=0)
+
+
+def test_memory_does_not_follow_the_amount_of_audio(tones):
+    clips = list(tfasr.Manifest.read(tones)) * 1000
+    tracemalloc.start()
+    batches = Batches(clips, TOKENIZER, sample_rate=RATE, batch_seconds=10, training=True)
+    read = sum(batches.batch(number)[0]["audio"].nbytes for number in range(100))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 4e6 < read / 5
+
+
+def test_each_augmentation_does_what_it_says(tmp_path):
+    tone = np.sin(2 * np.pi * 1000 * np.arange(RATE) / RATE).astype(np.float32)
+
+    def changed(pad=False, **settings):
+        return Augmenter(tfasr.Augmentation(**settings), RATE)(tone, np.random.default_rng(0), pad=pad)
+
+    faster = changed(speeds=[1.25])
+    assert (faster.size, np.abs(np.fft.rfft(faster, RATE)).argmax()) == (6400, 1250)
+    np.testing.assert_allclose(changed(gain_db=[-20, -20]), tone / 10, atol=1e-6)
+    assert np.std(changed(noise_probability=1, snr_db=[20, 20]) - tone) == pytest.approx(tone.std() / 10, rel=0.02)
+    padded = changed(pad=True, silence_seconds=0.5)
+    assert RATE < padded.size <= 2 * RATE
+    np.testing.assert_array_equal(np.trim_zeros(padded), np.trim_zeros(tone))
+    soundfile.write(tmp_path / "echo.wav", [0, 0.5, 0, 0, 0, 0.25], RATE)  # an echo after half a period
+    echo = write_manifest(tmp_path / "echo.jsonl", [{"audio_filepath": "echo.wav", "text": ""}])
+    wet = changed(impulse_responses=str(echo), impulse_probability=1)
+    np.testing.assert_allclose(wet[4:], tone[4:], atol=0.01)
+    np.testing.assert_allclose(wet[:4], 2 * tone[:4], atol=0.01)
+
+
+@pytest.mark.parametrize("speech", [np.zeros(800), np.ones(800), np.zeros(0)])
+def test_silent_speech_noise_or_impulse_response_gives_finite_audio(speech, tmp_path):
+    soundfile.write(tmp_path / "zero.wav", np.zeros(100), RATE)
+    zero = str(write_manifest(tmp_path / "zero.jsonl", [{"audio_filepath": "zero.wav", "text": ""}]))
+    settings = tfasr.Augmentation(noise=zero, noise_probability=1, impulse_responses=zero, impulse_probability=1)
+    np.testing.assert_array_equal(Augmenter(settings, RATE)(speech, np.random.default_rng(0), pad=False), speech)

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfasr import layers
+from tfasr.config.encoders import FrontEndSettings, SpecAugmentSettings
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.filterwarnings("ignore")  # tensorflow-io's compiled parts do not load, and are not needed
+@pytest.mark.parametrize(("rate", "window", "fft"), [(16000, 400, 512), (8000, 200, 256)])
+def test_log_mel_equals_tensorflow_ios(rate, window, fft):
+    tfio = pytest.importorskip("tensorflow_io", reason="tensorflow-io has no build for this Python")
+    audio = RANDOM.normal(0, 0.1, (1, rate // 2 + 33)).astype(np.float32)
+    magnitude = tfio.audio.spectrogram(audio, nfft=fft, window=window, stride=rate // 100)
+    expected = np.log(tfio.audio.melscale(magnitude**2, rate=rate, mels=40, fmin=0, fmax=rate // 2) + 1e-9)[0, :48]
+    for normalization, wanted in {
+        "fixed": (expected + 9) / 5,
+        "utterance": (expected - expected.mean(0)) / np.sqrt(expected.var(0) + 0.01),
+    }.items():
+        front_end = layers.LogMel(rate, FrontEndSettings(mels=40, normalization=normalization))
+        features, length = front_end(audio, tf.constant([audio.shape[1]]))
+        assert length[0] == 48
+        np.testing.assert_allclose(features[0], wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("group", [1, 3])
+def test_attention_equals_its_definition(group):
+    width, heads, frames = 4, 2, 6
+    attention = layers.RelativeAttention(heads, group=group)
+    attention.build((None, None, width))
+    for weight in attention.weights:
+        weight.assign(RANDOM.normal(size=weight.shape))
+    x = RANDOM.normal(size=(1, frames, width)).astype(np.float32)
+    actual, _ = attention(x, tf.constant([frames]), tf.ones([1, 1, frames], tf.bool))
+
+    def by_head(values):
+        return values.reshape(-1, heads, width * group // heads)
+
+    def embedding(distance):
+        angles = (group * distance + group // 2 - np.arange(group))[:, None] * 10000 ** (
+            -np.arange(0, width, 2) / width
+        )
+        return by_head(np.hstack([np.sin(angles), np.cos(angles)]) @ attention.position.kernel.numpy())[0]
+
+    query, key, value = np.split(attention.query_key_value(x)[0].numpy(), 3, -1)
+    content, position = (by_head(query + bias.numpy()) for bias in (attention.content_bias, attention.position_bias))
+    mixed, count = [], frames // group
+    for i in range(count):
+        scores = np.array(
+            [(content[i] * by_head(key)[j] + position[i] * embedding(i - j)).sum(-1) for j in range(count)]
+        )
+        weights = np.exp(scores / np.sqrt(width * group // heads))
+        mixed.append(((weights / weights.sum(0))[..., None] * by_head(value)).sum(0))
+    np.testing.assert_allclose(actual, attention.project(np.reshape(mixed, x.shape)), atol=1e-4)
+
+
+def test_batch_norm_counts_the_real_frames_of_all_replicas(two_replicas):
+    x, length = RANDOM.normal(3, 2, (2, 5, 3)).astype(np.float32), np.array([5, 2], np.int32)
+    real = np.concatenate([x[0], x[1, :2]])
+    with two_replicas.scope():
+        norm = layers.MaskedBatchNorm()
+        norm.build(x.shape)
+    parts = two_replicas.experimental_distribute_values_from_function(
+        lambda context: [tf.constant(each[[context.replica_id_in_sync_group]]) for each in (x, length)]
+    )
+    first, _ = tf.function(lambda: two_replicas.run(lambda part: norm(*part, training=True), (parts,)))().values
+    np.testing.assert_allclose(first[0], (x[0] - real.mean(0)) / real.std(0), atol=1e-4)
+    for copy in norm.moving_variance.value.values:
+        np.testing.assert_allclose(copy, real.var(0), rtol=1e-5)
+
+
+def test_dropout_keeps_the_mean_and_differs_by_step_and_replica(two_replicas):
+    with two_replicas.scope():
+        dropout = layers.Dropout(0.25)
+    x = tf.ones([101, 203])
+    step = tf.function(lambda: two_replicas.run(lambda: dropout(x, training=True)))
+    masks = [each.numpy() for _ in range(2) for each in step().values]
+    assert len({mask.tobytes() for mask in masks}) == 4
+    assert np.mean(masks) == pytest.approx(1, abs=0.01)
+    assert np.mean(np.array(masks) == 0) == pytest.approx(0.25, abs=0.01)
+    np.testing.assert_array_equal(dropout(x), x)
+
+
+def test_spec_augment_masks_stay_within_their_widths_and_each_rows_length():
+    layer = layers.SpecAugment(
+        SpecAugmentSettings(frequency_masks=1, frequency_width=4, time_masks=1, time_fraction=0.2)
+    )
+    masked = layer(tf.ones([400, 100, 10]), tf.constant([20] * 400), training=True).numpy() == 0
+    spans, bands = masked.all(2), masked.all(1)
+    assert set(spans.sum(1)) == set(bands.sum(1)) == {0, 1, 2, 3, 4}
+    assert spans.any(0).tolist() == [True] * 20 + [False] * 80

@@ -1,0 +1,297 @@
+"""The training step, against updates worked out by hand from TensorFlow's own CTC loss."""
+
+import contextlib
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfasr
+from tests.support import HOP, Mine, assert_close, batch, dataset_of, mine, rows_of, values
+from tfasr.errors import ConfigError, DataError
+from tfasr.models.saving import precision_scope
+
+SGD = keras.optimizers.SGD
+
+
+def reference_losses(logits, length, y_true):
+    return tf.nn.ctc_loss(y_true["labels"], logits, y_true["labels_length"], length, False, blank_index=0)
+
+
+def reference_step(model, pair, rate=0.1, clip=None):
+    """Plain SGD on the batch's mean loss, applied in place. Returns that loss."""
+    with tf.GradientTape() as tape:
+        y_pred = model(pair[0])
+        loss = tf.reduce_mean(reference_losses(y_pred["logits"], y_pred["logits_length"], pair[1]))
+    gradients = tape.gradient(loss, model.trainable_weights)
+    gradients = tf.clip_by_global_norm(gradients, clip)[0] if clip else gradients
+    for weight, gradient in zip(model.trainable_weights, gradients, strict=True):
+        weight.assign_sub(rate * gradient)
+    return float(loss)
+
+
+@pytest.fixture
+def scope(request, two_replicas):
+    return two_replicas.scope if request.param == 2 else contextlib.nullcontext
+
+
+@pytest.mark.parametrize(
+    ("scope", "accumulate", "options"),
+    [
+        (1, 1, {}),
+        (1, 2, {"run_eagerly": True}),
+        (1, 2, {"jit_compile": "step"}),
+        (2, 1, {}),
+        (2, 2, {}),
+        (2, 2, {"jit_compile": True}),
+    ],
+    indirect=["scope"],
+)
+def test_replicas_and_accumulation_give_the_update_of_one_large_batch(scope, accumulate, options):
+    large = [batch(7, 0), batch(7, 1, poisoned_row=6), batch(7, 2)]
+    expected = mine()
+    with scope():
+        model = mine()
+        model.compile(SGD(0.1, global_clipnorm=2.0), accumulate_steps=accumulate, **options)
+    assert_close(model.get_weights(), expected.get_weights(), 0)
+    losses = [reference_step(expected, large[index], clip=2.0) for index in (0, 2)]
+
+    # With one row in a part, the second replica gets none.
+    parts = [slice(0, 6), slice(6, 7)] if accumulate == 2 else [slice(0, 7)]
+    history = model.fit(dataset_of([rows_of(pair, part) for pair in large for part in parts]), verbose=0)
+
+    assert_close(model.get_weights(), expected.get_weights())
+    assert (model.step, model.skipped_steps) == (2, 1)
+    assert np.isfinite(history.history["loss"][0])
+    assert model.optimizer.global_clipnorm == 2.0
+    assert losses[0] > 2.0
+
+
+@pytest.mark.parametrize("scope", [1, 2], indirect=True)
+def test_the_logged_loss_is_the_mean_over_utterances(scope):
+    pairs = [batch(4, 0), batch(1, 1)]
+    with scope():
+        model = mine()
+        model.compile(SGD(0.0), metrics=[tfasr.metrics.StepLoss()])
+    rows = [reference_losses(*model(x).values(), y).numpy() for x, y in pairs]
+    trained = model.fit(dataset_of(pairs), verbose=0).history
+    scored = model.evaluate(dataset_of(pairs), verbose=0, return_dict=True)
+    assert trained["loss"][0] == pytest.approx(np.concatenate(rows).mean(), rel=1e-5)
+    assert scored == pytest.approx({"loss": np.concatenate(rows).mean(), "step_loss": rows[1][0]}, rel=1e-5)
+    assert model.test_on_batch(*pairs[0])[0] == pytest.approx(rows[0].mean(), rel=1e-5)
+
+
+@pytest.mark.parametrize("scope", [1, 2], indirect=True)
+def test_a_nan_step_leaves_weights_slots_and_statistics_untouched(scope):
+    with scope():
+        model = mine(batch_norm=True)
+        model.compile("adam")
+    states = []
+    record = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda _, logs: states.append(values([*model.weights, *model.optimizer.variables]))
+    )
+    pairs = [batch(4, step, poisoned_row=3 if step == 2 else None) for step in range(6)]
+    history = model.fit(dataset_of(pairs), verbose=0, callbacks=[record])
+    assert_close(states[2], states[1], 0)
+    assert np.abs(states[3][4] - states[2][4]).max() > 0
+    assert all(np.isfinite(each).all() for each in states[-1])
+    assert np.isfinite(history.history["loss"][0])
+    assert (model.step, model.skipped_steps) == (5, 1)
+
+
+def test_gradient_step_returns_the_mean_loss_and_its_unscaled_gradients():
+    expected, pair = mine(), batch()
+    before = expected.get_weights()
+    loss = reference_step(expected, pair, rate=1.0)
+    with precision_scope("mixed_float16"):
+        model = mine()
+    model.compile()
+    actual, y_pred, gradients = model.gradient_step(*pair)
+    assert float(actual) == pytest.approx(loss, rel=1e-2)
+    assert y_pred["logits"].dtype == tf.float32
+    assert_close(gradients, [old - new for old, new in zip(before, expected.get_weights(), strict=True)], 2e-2)
+
+
+def test_an_overridden_gradient_step_decides_the_update():
+    class Halved(Mine):
+        def gradient_step(self, inputs, y_true):
+            loss, y_pred, gradients = super().gradient_step(inputs, y_true)
+            return loss + 100, y_pred, [gradient / 2 for gradient in gradients]
+
+    model, expected = mine(Halved), mine()
+    model.compile(SGD(0.2))
+    assert model.train_on_batch(*batch()) == pytest.approx(reference_step(expected, batch()) + 100, rel=1e-5)
+    assert_close(model.get_weights(), expected.get_weights())
+
+
+@pytest.mark.parametrize("precision", ["float32", "mixed_float16", "mixed_bfloat16"])
+def test_the_loss_is_scaled_exactly_in_float16(precision):
+    keras.config.set_dtype_policy(precision)
+    model = mine()
+    model.compile(keras.optimizers.Adam(0.02))
+    losses = [model.train_on_batch(*batch()) for _ in range(20)]
+    assert losses[-1] < losses[0] / 2
+    assert model.use_loss_scale == (precision == "mixed_float16") == (model.updater.scale.numpy() > 1)
+
+
+def test_the_loss_scale_grows_falls_and_has_a_floor():
+    keras.config.set_dtype_policy("mixed_float16")
+    model = mine()
+    model.compile(keras.optimizers.LossScaleOptimizer(SGD(0.01), initial_scale=4.0, dynamic_growth_steps=2))
+    scales = []
+    for poisoned_row in [None, None, 0]:
+        model.train_on_batch(*batch(poisoned_row=poisoned_row))
+        scales.append(float(model.updater.scale))
+    assert scales == [4, 8, 4]
+    model.fit(dataset_of([batch(poisoned_row=0)] * 160 + [batch()]), verbose=0)
+    assert (float(model.updater.scale), model.step, model.skipped_steps) == (1, 3, 161)
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+def test_keras_accumulation_option_counts_updates_in_float16(tmp_path):
+    keras.config.set_dtype_policy("mixed_float16")
+    model = mine()
+    schedule = keras.optimizers.schedules.PolynomialDecay(0.01, 10, 0.0)
+    model.compile(SGD(schedule, gradient_accumulation_steps=2))
+    model.fit(dataset_of([batch()] * 6), verbose=0, callbacks=[tfasr.training.TensorBoard(tmp_path, every_steps=1)])
+    (file,) = tmp_path.glob("events.*")
+    assert int(model.optimizer.iterations) == max(e.step for e in tf.compat.v1.train.summary_iterator(str(file))) == 3
+    assert float(model.optimizer.learning_rate) == pytest.approx(0.007)
+
+
+@pytest.mark.parametrize(("frames", "kept"), [(3, False), (4, True)])
+def test_an_unalignable_clip_is_named_counted_and_left_out(frames, kept, caplog):
+    inputs, y_true = batch(2)
+    inputs["audio_length"][0] = frames * HOP
+    y_true["labels"][0], y_true["labels_length"][0] = [3, 3, 4], 3
+    model, expected = mine(), mine()
+    model.compile(SGD(0.1))
+    loss = model.train_on_batch(inputs, {**y_true, "id": np.array(["too-short", "good"])})
+    assert loss == pytest.approx(reference_step(expected, rows_of((inputs, y_true), slice(not kept, 2))), rel=1e-5)
+    assert_close(model.get_weights(), expected.get_weights())
+    assert (model.unalignable_clips, "too-short" in caplog.text) == (not kept, not kept)
+
+
+def test_rows_of_weight_zero_count_for_nothing():
+    model, expected = mine(), mine()
+    model.compile(SGD(0.1))
+    loss = model.train_on_batch(*batch(), sample_weight=np.array([1, 1, 0, 0]))
+    assert loss == pytest.approx(reference_step(expected, rows_of(batch(), slice(2))), rel=1e-5)
+    assert_close(model.get_weights(), expected.get_weights())
+
+
+def test_each_output_has_its_own_weighted_and_logged_loss():
+    class Three(Mine):
+        def call(self, inputs, training=False):
+            y_pred = super().call(inputs, training)
+            self.add_loss(tf.constant(0.25))
+            return {**y_pred, "sharp": 3 * y_pred["logits"], "level": tf.reduce_mean(inputs["audio"], 1, True)}
+
+    model, (inputs, y_true) = mine(Three), batch()
+    y_true["level"] = np.ones((4, 1), np.float32)
+    ctc = tfasr.losses.CTC()
+    model.compile(loss={"ctc": ctc, "sharp": ctc, "level": "mse"}, loss_weights={"sharp": 0.5, "level": 2})
+    logs, y_pred = model.test_on_batch(inputs, y_true, return_dict=True, return_outputs=True)
+    plain, sharp = (np.mean(reference_losses(y_pred["logits"] * k, y_pred["logits_length"], y_true)) for k in (1, 3))
+    level = np.mean((inputs["audio"].mean(1) - 1) ** 2)
+    parts = {"ctc_loss": plain, "sharp_loss": sharp, "level_loss": level}
+    assert logs == pytest.approx({"loss": plain + 0.5 * sharp + 2 * level + 0.25, **parts}, rel=1e-5)
+    with pytest.raises(ConfigError, match="Did you mean 'sharp'"):
+        model.compile(loss={"sharp": ctc}, loss_weights={"shrap": 1})
+
+
+def test_ever_new_lengths_share_one_trace():
+    model = mine()
+    model.compile()
+    model.fit(dataset_of([batch(1 + step % 5, step, 800 + step) for step in range(300)]), verbose=0)
+    assert (model.runner("train").traces, model.step) == (1, 300)
+
+
+def test_steps_per_execution_and_an_unbuilt_model_lose_no_batch(two_replicas):
+    pairs, expected = [batch(4, step) for step in range(5)], mine()
+    with two_replicas.scope():
+        model = mine()
+        model.compile(SGD(0.1), steps_per_execution=4)
+    model.fit(dataset_of(pairs), verbose=0)
+    for pair in pairs:
+        reference_step(expected, pair)
+    assert_close(model.get_weights(), expected.get_weights())
+    assert len(model.predict(dataset_of(pairs), verbose=0)) == 20
+
+    unbuilt = Mine(expected.tokenizer, sample_rate=8000)
+    unbuilt.compile()
+    unbuilt.fit((pair for pair in pairs[:4]), verbose=0, shuffle=False)
+    assert unbuilt.step == 4
+
+
+def test_compiling_again_replaces_the_optimizer():
+    model, expected = mine(), mine()
+    for rate in (0.1, 0.3):
+        model.compile(SGD(rate))
+        model.train_on_batch(*batch())
+        reference_step(expected, batch(), rate)
+    assert_close(model.get_weights(), expected.get_weights())
+
+
+def test_freezing_after_training_takes_effect():
+    model = mine()
+    model.compile(SGD(0.1))
+    model.train_on_batch(*batch())
+    model.hidden.trainable = False
+    before = model.get_weights()
+    model.train_on_batch(*batch())
+    assert [np.array_equal(*pair) for pair in zip(before, model.get_weights(), strict=True)] == [1, 1, 0, 0]
+
+
+def test_predict_gives_truth_greedy_and_beam():
+    model, (inputs, y_true) = mine(), batch()
+    best = model(inputs)["logits"].numpy().argmax(-1)
+    greedy = [
+        model.tokenizer.decode(token for at, token in enumerate(row[:size]) if not at or token != row[at - 1])
+        for row, size in zip(best, inputs["audio_length"] // HOP, strict=True)
+    ]
+    truth = [model.tokenizer.decode(row[:size]) for row, size in zip(*y_true.values(), strict=True)]
+    assert model.predict(dataset_of([(inputs, y_true)]), verbose=0).T.tolist() == [truth, greedy, [""] * 4]
+    assert model.predict(inputs, verbose=0).T.tolist() == [[""] * 4, greedy, [""] * 4]
+    model.beam_size = 4
+    assert all(model.predict_on_batch(inputs)[:, 2])
+
+
+def test_overridden_hooks_feed_predict_and_wer():
+    class Fixed(Mine):
+        def recognize(self, inputs):
+            return tf.fill(tf.shape(inputs["audio_length"]), "a b")
+
+        def recognize_beam(self, inputs):
+            return tf.fill(tf.shape(inputs["audio_length"]), "beam")
+
+    model, (inputs, y_true) = mine(Fixed, beam_size=2), batch(2)
+    y_true["text"] = np.array(["a b", "a c"])
+    model.compile(metrics=[tfasr.metrics.WER()])
+    assert model.predict_on_batch((inputs, y_true)).tolist() == [["a b", "a b", "beam"], ["a c", "a b", "beam"]]
+    assert model.train_on_batch(inputs, y_true, return_dict=True)["wer"] == 0.25
+
+
+@pytest.mark.parametrize(
+    ("part", "changes", "message"),
+    [
+        (0, {"audio": None, "signal": np.zeros((4, 800))}, r"no 'audio' \(float32 \[B,N\]\).*signal"),
+        (0, {"audio": np.zeros((4, 800, 1))}, r"'audio' must be float32 \[B,N\], but is float64 \[4, 800, 1\]"),
+        (0, {"audio": np.zeros((4, 800), np.int16)}, "but is int16.*Scale"),
+        (0, {"audio_length": np.full(4, 0.5)}, r"'audio_length' must be int32 \[B\]"),
+        (0, {"audio_length": np.full(4, 801)}, "from 0 to 800"),
+        (0, {"sample_rate": np.full(4, 16000)}, "16000 Hz, but the model's is 8000 Hz"),
+        (1, {"labels_length": None}, "no 'labels_length'"),
+        (1, {"labels": np.full((4, 3), 6)}, "from 1 to 5"),
+        (1, {"labels": np.ones((3, 3), int), "labels_length": np.ones(3, int)}, "3 rows, but 'audio' has 4"),
+    ],
+)
+def test_a_wrong_batch_is_told_what_was_expected(part, changes, message):
+    model, pair = mine(), list(batch())
+    model.compile()
+    pair[part] = {key: value for key, value in {**pair[part], **changes}.items() if value is not None}
+    with pytest.raises(DataError, match=message):
+        model.train_on_batch(*pair)
+    with pytest.raises(DataError, match=message):
+        model.fit(dataset_of([tuple(pair)]), verbose=0)

@@ -1,0 +1,239 @@
+"""The parts of a run, beside a user's own model."""
+
+import json
+import os
+import signal
+import zipfile
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfasr
+from tests.support import RATE, TOKENIZER, assert_close, batch, dataset_of, mine, tiny_model
+from tfasr import training
+from tfasr.data import Batches
+from tfasr.errors import ConfigError, DataError, ModelError, StorageError
+from tfasr.training import checkpoint_files
+from tfasr.training.trial import try_costliest
+
+DATA = dataset_of([batch()])
+
+
+def compiled(seed=0, accumulate_steps=1, **options):
+    model = mine(seed=seed, **options)
+    model.compile("adam", accumulate_steps=accumulate_steps)
+    return model
+
+
+class Scores(training.Validation):
+    """Validation whose scores are given, one an epoch. It keeps each epoch's weights."""
+
+    def __init__(self, scores):
+        super().__init__({"": None})
+        self.scores, self.weights = scores, {}
+
+    def on_epoch_end(self, epoch, logs):
+        logs["val_loss"], self.weights[epoch + 1] = self.scores[epoch], self.model.get_weights()
+
+
+def fit(model, run_dir, scores, epochs, *parts, **options):
+    saver = training.Checkpoints(run_dir, monitor="val_loss", parts=parts, **options)
+    start = saver.restore(model).epoch
+    model.fit(DATA, initial_epoch=start, epochs=epochs, callbacks=[scores, *parts, saver], verbose=0)
+
+
+def steps(run_dir):
+    return list(checkpoint_files.by_step(f"{run_dir}/checkpoints"))
+
+
+def test_the_best_model_and_the_patience_outlast_a_restart(tmp_path):
+    scores = Scores([1.0] + [2.0] * 20)
+    for seed, epochs in ((0, 3), (1, 20)):
+        model = compiled(seed)
+        stopping = training.EarlyStopping("val_loss", patience=8, restore_best_weights=True)
+        fit(model, tmp_path, scores, epochs, stopping, training.History(tmp_path / "history.jsonl"), keep=2)
+    assert steps(tmp_path) == [1, 8, 9]
+    for path in (tmp_path, tmp_path / "last.keras", tmp_path / "checkpoints/step-00000001.keras"):
+        assert_close(tfasr.load(path).get_weights(), scores.weights[1], 0)
+    rows = [json.loads(line) for line in (tmp_path / "history.jsonl").read_text().splitlines()]
+    assert [(row["epoch"], row["step"]) for row in rows] == [(n, n) for n in range(1, 10)]
+    assert rows[0]["learning_rate"] == pytest.approx(0.001)
+
+
+@pytest.mark.parametrize(
+    ("options", "scores", "last"),
+    [
+        ({"min_delta": 0.1}, [1, 0.95, 0.92, 0.1], 3),
+        ({"baseline": 0.5}, [0.9, 0.8, 0.1], 2),
+        ({"baseline": 0.5}, [0.9, 0.4, 0.45, 0.45, 0.1], 4),
+        ({"direction": "max"}, [1, 2, 3, float("nan"), 1, 9], 5),
+    ],
+)
+def test_early_stopping(options, scores, last):
+    model = compiled()
+    stopping = training.EarlyStopping("val_loss", patience=2, **options)
+    model.fit(DATA, epochs=len(scores), callbacks=[Scores(scores), stopping], verbose=0)
+    assert model.step == last
+
+
+def test_an_unknown_monitor_fails_before_step_one():
+    model = compiled()
+    with pytest.raises(ConfigError, match=r"'val_los'.*Valid names: loss, val_loss"):
+        model.fit(DATA, validation_data=DATA, callbacks=[training.EarlyStopping("val_los")])
+    assert model.step == 0
+
+
+@pytest.mark.parametrize(("limits", "last"), [({"steps": 3}, 3), ({"minutes": 1e-9}, 0)])
+def test_limits(limits, last):
+    model = compiled(accumulate_steps=2)
+    model.fit(DATA.repeat(20), callbacks=[training.Limits(**limits)], verbose=0)
+    assert model.step == last
+
+
+def test_a_damaged_checkpoint_falls_back_and_is_set_aside(tmp_path, caplog):
+    caplog.set_level("INFO")
+    scores = Scores([3, 2, 1])
+    fit(compiled(), tmp_path, scores, 3)
+    unbroken, newest = scores.weights[3], tmp_path / "checkpoints/step-00000003.keras"
+    newest.write_bytes(newest.read_bytes()[: newest.stat().st_size // 2])
+    fit(model := compiled(1), tmp_path, scores, 3)
+    assert "step-00000003.keras is damaged" in caplog.text
+    assert "Resuming from step 2" in caplog.text
+    assert_close(model.get_weights(), unbroken, 0)
+    assert len(list(tmp_path.glob("set_aside/*/step-00000003.keras"))) == 1
+
+    for path in (tmp_path / "checkpoints").iterdir():
+        path.write_bytes(b"")
+    with pytest.raises(ModelError, match="Every checkpoint"):
+        fit(compiled(), tmp_path, scores, 3)
+
+
+def test_a_full_disk_loses_no_earlier_checkpoint(tmp_path, monkeypatch):
+    fit(compiled(), tmp_path, Scores([1, 2]), 1, keep=1)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.keras")}
+
+    def full(*arguments, **options):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(zipfile.ZipFile, "writestr", full)
+    with pytest.raises(StorageError, match=r"space|full"):
+        fit(compiled(), tmp_path, Scores([1, 2]), 2, keep=1)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize("replicas", [(1, 1), (2, 1), (1, 2)])
+def test_a_run_interrupted_at_any_batch_resumes_exactly(replicas, tones, tmp_path, two_replicas):
+    augmentation = {"speeds": [0.9, 1.1], "noise_probability": 1}
+    batches = Batches(tones, TOKENIZER, sample_rate=RATE, batch_size=3, training=True, augmentation=augmentation)
+    same_devices = replicas == (1, 1)  # otherwise the dropout masks differ
+
+    def run(run_dir, replicas, seed=0, stop_after=None):
+        with (two_replicas if replicas == 2 else tf.distribute.get_strategy()).scope():
+            model = compiled(seed, accumulate_steps=2, dropout=0.3 * same_devices)
+        parts = [training.MovingAverage(0.5), training.History(run_dir / "history.jsonl")]
+        saver = training.Checkpoints(run_dir, parts=parts)
+        position = saver.restore(model)
+        stop = keras.callbacks.LambdaCallback(
+            on_train_batch_end=lambda _, logs: (
+                position.batches + 1 == stop_after and os.kill(os.getpid(), signal.SIGTERM)
+            )
+        )
+        training.fit(model, batches, epochs=3, callbacks=[*parts, stop, saver])
+        return model.get_weights() + parts[0].get_state()["averages"], [row["loss"] for row in parts[1].rows]
+
+    expected = run(tmp_path / "unbroken", 1)
+    # Inside an update, between updates, and on an epoch's last batch.
+    for attempt, stop_after in enumerate((3, 6, 8) if same_devices else (3,)):
+        with pytest.raises(training.Interrupted, match=f"step {stop_after // 2}"):
+            run(tmp_path / "broken", replicas[0], attempt, stop_after)
+    weights, losses = run(tmp_path / "broken", replicas[1], seed=9)
+    assert_close(weights, expected[0], 0 if same_devices else 1e-5)
+    assert losses == pytest.approx(expected[1], rel=1e-5)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_checkpoints_by_steps_or_minutes(tmp_path):
+    for name, options, expected in [("a", {"every_steps": 2}, [2, 4, 5]), ("b", {"every_minutes": 1e-9}, [3, 4, 5])]:
+        compiled().fit(DATA.repeat(5), callbacks=[training.Checkpoints(tmp_path / name, **options)], verbose=0)
+        assert steps(tmp_path / name) == expected
+
+
+def test_validation_sees_the_moving_average_and_the_live_weights_return():
+    model, ema, seen = compiled(), training.MovingAverage(0.2), []
+    expected = model.get_weights()
+    record = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: seen.append(model.get_weights()))
+    validation = training.Validation({"": DATA}, using=ema.swapped_in)
+    history = model.fit(DATA.repeat(3), callbacks=[ema, record, validation], verbose=0).history
+    assert_close(model.get_weights(), seen[-1], 0)
+    for decay, weights in zip((2 / 11, 0.2, 0.2), seen, strict=True):
+        expected = [decay * mean + (1 - decay) * weight for mean, weight in zip(expected, weights, strict=True)]
+    live_loss = model.test_on_batch(*batch())
+    model.set_weights(expected)
+    assert history["val_loss"][0] == pytest.approx(model.test_on_batch(*batch()), rel=1e-6) != live_loss
+
+
+def test_averaging_checkpoints(tmp_path):
+    scores = Scores([1, 5, 2, 4])
+    fit(compiled(), tmp_path, scores, 4, keep=4)
+    folder = tmp_path / "checkpoints"
+    for choice, decay, shares in [
+        ({"steps": "2-4"}, None, [0, 1 / 3, 1 / 3, 1 / 3]),
+        ({"best": 2}, None, [0.5, 0, 0.5, 0]),
+        ({"steps": "4,1,2"}, 0.9, [0.01, 0.09, 0, 0.9]),
+    ]:
+        model = training.average(checkpoint_files.select(folder, **choice), decay=decay)
+        expected = [np.tensordot(shares, each, 1) for each in zip(*scores.weights.values(), strict=True)]
+        assert_close(model.get_weights(), expected, 1e-7)
+    with pytest.raises(ConfigError, match="has steps 1, 2, 3, 4"):
+        checkpoint_files.select(folder, steps="1,7")
+
+
+def test_refreshing_gives_batch_norm_the_mean_of_the_capped_batches():
+    model, pairs = mine(batch_norm=True), [batch(seed=seed) for seed in range(3)]
+    training.refresh_statistics(model, pairs, max_batches=2)
+    hidden = [model.hidden(inputs["audio"].reshape(-1, 80)) for inputs, _ in pairs[:2]]
+    np.testing.assert_allclose(model.norm.moving_mean, np.mean(hidden, (0, 1)), atol=1e-6)
+    assert model.norm.momentum == 0.99
+
+    conformer = tiny_model(norm="batch")
+    norm = conformer.encoder.blocks[0].convolution.norm
+    training.refresh_statistics(conformer, pairs[:1])
+    fresh = norm.moving_mean.numpy()
+    training.refresh_statistics(conformer, pairs[1:])
+    training.refresh_statistics(conformer, pairs[:1])
+    np.testing.assert_allclose(norm.moving_mean, fresh, atol=1e-6)
+
+
+@pytest.mark.parametrize("letters", ["xyz", "wxyz"])
+def test_a_new_vocabulary_keeps_the_encoder_and_lists_what_is_new(letters, caplog):
+    caplog.set_level("INFO")
+    source, target = tiny_model(), tiny_model(tokenizer=tfasr.CharacterTokenizer.train([letters]), seed=1)
+    head = target.heads["ctc"].get_weights()
+    training.copy_weights(source, target)
+    assert_close(target.encoder.get_weights(), source.encoder.get_weights(), 0)
+    assert_close(target.heads["ctc"].get_weights(), head, 0)
+    assert "New weights: heads/ctc_head/projection/kernel" in caplog.text
+
+
+def test_too_large_a_batch_fails_at_the_start_naming_its_clips(tones, tmp_path):
+    import soundfile
+
+    class Greedy(type(mine())):
+        def call(self, inputs, training=False):
+            # A kilobyte for short clips, and more memory than any machine has for the long one.
+            size = tf.where(tf.shape(inputs["audio"])[1] > 10 * RATE, tf.constant(2**45), 256)
+            return super().call({**inputs, "audio": inputs["audio"] + 0 * tf.reduce_sum(tf.random.normal([size]))})
+
+    soundfile.write(tmp_path / "long.wav", np.zeros(20 * RATE), RATE)
+    clips = list(tfasr.Manifest.read(tones)) * 4
+    long = type(clips[0])("the-long-one", str(tmp_path / "long.wav"), "abc " * 40)
+    model = mine(Greedy)
+    model.compile("adam")
+    before = model.get_weights()
+    try_costliest(model, Batches(clips, TOKENIZER, sample_rate=RATE, batch_size=4, training=True))
+    assert_close(model.get_weights(), before, 0)
+    assert model.step == 0
+    with pytest.raises(DataError, match=r"Out of memory.*the-long-one"):
+        try_costliest(model, Batches([*clips, long], TOKENIZER, sample_rate=RATE, batch_size=4, training=True))
