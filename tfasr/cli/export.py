@@ -1,17 +1,24 @@
 """`tfasr export`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
+
+ExportFormat = Annotated[
+    Literal["savedmodel", "litert", "onnx"] | None,
+    typer.Option(help="By default litert for a name that ends in .tflite, onnx for .onnx, and else savedmodel."),
+]
 
 
 def export(
     model: Annotated[str, typer.Argument(help="A .keras file, a run folder or a Hugging Face name.")],
     out: Annotated[str, typer.Argument(help="Where the export goes: a path or URL.")],
-    format: Annotated[str, typer.Option(help="savedmodel.")] = "savedmodel",
+    format: ExportFormat = None,
+    quantize: Annotated[bool, typer.Option("--quantize", help="Store weights as int8 (litert and onnx).")] = False,
+    data: Annotated[str | None, typer.Option(help="A corpus on which to compare the export's WER.")] = None,
 ) -> None:
     """Export a model to run without tfasr, after checking it against the live one."""
     from tfasr.loading import load
 
-    load(model).export(out, format=format)
-    print(out)
+    report = load(model).export(out, format=format, quantize=quantize, data=data)
+    print(f"{out}: {report}")

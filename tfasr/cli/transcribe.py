@@ -1,5 +1,6 @@
 """`tfasr transcribe`."""
 
+import collections
 import logging
 import sys
 from collections.abc import Iterator
@@ -14,14 +15,14 @@ from tfasr.cli.decoding_flags import BeamSize, Lm, LmWeight, Phrases, Temperatur
 from tfasr.errors import AudioError, ConfigError
 
 if TYPE_CHECKING:
-    from tfasr.inference import Recognizer, Transcript
+    from tfasr.inference import Recognizer, Stream, Transcript
 
 logger = logging.getLogger(__name__)
 
 OutputFormat = Annotated[Literal["text", "json", "srt", "vtt", "ctm"], typer.Option(help="What to write.")]
 Channel = Annotated[int | None, typer.Option(min=0, metavar="N", help="Use this channel, from 0, instead of the mix.")]
 
-_PIECE_BYTES = 1 << 13
+_PIECE_BYTES = 320  # 20 ms at 8 kHz, so that waiting for a piece adds little delay
 
 
 def transcribe(
@@ -55,6 +56,9 @@ def transcribe(
     recognizer = Recognizer(model, batch_size=batch_size, **flags)
     if format != "text" and not recognizer.has_word_times:
         logger.warning("This model gives text without word times.")
+    if stream and audio == ["-"] and format == "text" and not output_dir:
+        _type_along(recognizer, sample_rate)
+        return
     results: Iterator[Transcript | AudioError]
     if stream:
         results = (_streamed(recognizer, path, sample_rate, channel) for path in audio)
@@ -102,6 +106,30 @@ def _output_paths(audio: list[str], format: str, output_dir: str | None) -> list
 def _streamed(
     recognizer: "Recognizer", path: str, sample_rate: int | None, channel: int | None
 ) -> "Transcript | AudioError":
+    try:
+        stream = collections.deque(_feed(recognizer, path, sample_rate, channel), maxlen=1).pop()
+    except AudioError as error:
+        return error
+    return stream.finish()
+
+
+def _type_along(recognizer: "Recognizer", sample_rate: int | None) -> None:
+    """Prints standard input's text as it is heard, a line for each utterance. Greedy text only ever grows."""
+    lines = typed = 0
+    for stream in _feed(recognizer, "-", sample_rate, None):
+        if stream.buffers:
+            continue
+        for utterance in stream.utterances[lines:]:
+            print(utterance.text[typed:], flush=True)
+            lines, typed = lines + 1, 0
+        print(stream.partial.text[typed:], end="", flush=True)
+        typed = len(stream.partial.text)
+    if not lines:
+        print(stream.finish().text)
+
+
+def _feed(recognizer: "Recognizer", path: str, sample_rate: int | None, channel: int | None) -> Iterator["Stream"]:
+    """Yields the stream after each piece, and once more when it has finished."""
     from tfasr.audio import read_blocks
 
     rate = recognizer.model.sample_rate
@@ -112,16 +140,17 @@ def _streamed(
         pieces = read_blocks(path, sample_rate=rate, channel=channel)
     stream = recognizer.stream(sample_rate=rate)
     if stream.buffers:
-        logger.warning("This model needs the whole recording, so its text comes when %s ends.", path)
+        needs = "A beam search" if recognizer.settings.beam_size else "This model"
+        logger.warning("%s needs the whole recording, so its text comes when %s ends.", needs, path)
     try:
         for piece in pieces:
             stream.feed(piece)
-    except AudioError as error:
-        return error
+            yield stream
     except KeyboardInterrupt:
         if path != "-":  # for a microphone, it is how the recording ends
             raise
-    return stream.finish()
+    stream.finish()
+    yield stream
 
 
 def _raw_pieces() -> Iterator[bytes]:

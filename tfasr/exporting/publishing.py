@@ -1,52 +1,96 @@
 """Exporting: write aside, compare with the live model, and only then put in place."""
 
+import dataclasses
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-import tensorflow as tf
-
 from tfasr import storage
-from tfasr.errors import ModelError, suggest
-from tfasr.exporting import saved_model
-from tfasr.exporting.running import ExportedModel, is_export
-from tfasr.exporting.servable import Servable
-
-FORMATS = ("savedmodel",)
-
-
-def export(model: Servable, path: storage.PathLike, *, format: str, signatures: Any = None) -> None:
-    format = "savedmodel" if format == "tf_saved_model" else format  # Keras' name for it
-    if format not in FORMATS:
-        raise ModelError(f"Unknown export format '{format}'. {suggest(format, FORMATS)}")
-    if storage.exists(path) and not is_export(path) and (not storage.is_dir(path) or storage.list_dir(path)):
-        raise ModelError(f"{path} exists and is not an export, so it is left alone. Choose another path.")
-    with storage.staged(path) as staged:
-        saved_model.write(model, staged, signatures)
-        if signatures is None or (isinstance(signatures, dict) and "serving_default" not in signatures):
-            _check(model, ExportedModel(staged, str(path)))
+from tfasr.corpora import Manifest
+from tfasr.errors import ModelError, TfasrError, suggest
+from tfasr.exporting import checking, saved_model
+from tfasr.exporting.formats import MODULES, SUFFIXES, format_by_name, module_for
+from tfasr.exporting.running import ExportedModel, first_line, is_export
+from tfasr.exporting.servable import STREAM, WHOLE, Servable
 
 
-def _check(model: Servable, exported: ExportedModel) -> None:
-    inputs = _probe(model)
-    live, served = model.recognize(inputs).numpy().tolist(), exported.recognize(inputs).numpy().tolist()
-    if live != served:
-        raise ModelError(
-            f"The export gives {served} where the live model gives {live}, so nothing was written. "
-            "Check that recognize() uses only TensorFlow ops and is not random."
+@dataclasses.dataclass(frozen=True)
+class ExportReport:
+    size: int  # bytes
+    comparison: checking.Comparison | None = None
+
+    def __str__(self) -> str:
+        size, result = f"{self.size / 1e6:.2f} MB", self.comparison
+        if result is None:
+            return size
+        return (
+            f"{size}. WER {result.exported_wer:.2%} against {result.live_wer:.2%} live "
+            f"({(result.exported_wer - result.live_wer) * 100:+.2f} points); "
+            f"the text differs on {result.changed} of {result.utterances} utterances."
         )
 
 
-def _probe(model: Servable) -> dict[str, tf.Tensor]:
-    """Three rows of different lengths of a gliding, pulsing buzz, on which most models say something."""
-    rate = model.sample_rate
-    samples = model.input_specs["audio"].shape[1] or int(1.7 * rate)
-    time = np.arange(samples) / rate
-    pitch = np.array([[110.0], [170.0], [230.0]]) * (time + 0.2 * time**2)
-    audio = 0.3 * (pitch % 1 - 0.5) * np.sin(np.pi * 2.5 * time) ** 2 + np.random.default_rng(0).normal(
-        0, 0.003, pitch.shape
-    )
-    extras = {
-        name: tf.zeros([3, *(n or 1 for n in spec.shape[1:])], spec.dtype) for name, spec in model.input_specs.items()
-    }
-    lengths = tf.constant([samples, samples * 3 // 5, samples // 4])
-    return {**extras, "audio": tf.constant(audio, tf.float32), "audio_length": lengths}
+def export(
+    model: Servable,
+    path: storage.PathLike,
+    *,
+    format: str | None = None,
+    signatures: Any = None,
+    quantize: bool = False,
+    data: Manifest | storage.PathLike | None = None,
+) -> ExportReport:
+    format = {None: format_by_name(path), "tf_saved_model": "savedmodel"}.get(format, format)  # Keras' name for it
+    if format not in MODULES:
+        raise ModelError(f"Unknown export format '{format}'. {suggest(str(format), MODULES)}")
+    own = saved_model.named_signatures(signatures)
+    _refuse_options(model, format, bool(own), quantize, data is not None)
+    _refuse_path(path, format)
+    module = module_for(format)
+    corpus = data if data is None or isinstance(data, Manifest) else Manifest.read(data)
+    # Where the user's signature takes the place of tfasr's, the metadata must not promise tfasr's outputs.
+    if WHOLE in own:
+        model = dataclasses.replace(model, frame_seconds=None)
+    if STREAM in own and model.signatures:
+        model = dataclasses.replace(model, signatures={WHOLE: model.signatures[WHOLE]})
+
+    with storage.staged(path) as staged:
+        try:
+            module.write(model, staged, own if format == "savedmodel" else quantize)
+            exported = ExportedModel(staged, format, str(path))
+            if WHOLE not in own:
+                checking.check(model, exported, quantize)
+        except (TfasrError, OSError):
+            raise
+        except Exception as error:  # converters and runtimes have many kinds of their own
+            message = f"This model cannot be exported as {format}, so nothing was written: {first_line(error)}"
+            raise ModelError(message) from error
+        size = sum(file.stat().st_size for file in (Path(staged), *Path(staged).rglob("*")) if file.is_file())
+        return ExportReport(size, checking.compare(model, exported, corpus) if corpus else None)
+
+
+def _refuse_options(model: Servable, format: str, signatures: bool, quantize: bool, data: bool) -> None:
+    if data and len(model.input_specs) > 2:
+        raise ModelError(f"A corpus gives only audio, but this model takes {', '.join(model.input_specs)}.")
+    if format == "savedmodel":
+        if quantize:
+            raise ModelError("A SavedModel cannot be quantized. Use the format litert or onnx.")
+    elif signatures:
+        raise ModelError(f"`signatures` is for the format savedmodel, not {format}.")
+    elif model.signatures is None:
+        raise ModelError(
+            f"The format {format} has no text ops, so it takes only a SpeechModel with its built-in recognize(). "
+            "Export this model as savedmodel."
+        )
+    elif model.compute_dtype != "float32":
+        raise ModelError(
+            f"The format {format} takes a float32 model, but this one computes in {model.compute_dtype}. "
+            "Save it, and export what tfasr.load() returns."
+        )
+
+
+def _refuse_path(path: storage.PathLike, format: str) -> None:
+    if (named := format_by_name(path)) != format:
+        if format in SUFFIXES:
+            raise ModelError(f"The name of a {format} file must end in {SUFFIXES[format]}, unlike {path}.")
+        raise ModelError(f"{path} is the name of a {named} file. Give that format, or another name.")
+    if storage.exists(path) and not is_export(path) and (not storage.is_dir(path) or storage.list_dir(path)):
+        raise ModelError(f"{path} exists and is not an export, so it is left alone. Choose another path.")

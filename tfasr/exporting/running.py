@@ -1,5 +1,6 @@
 """Running an export from tfasr, wherever a live model would do."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,54 +8,75 @@ import numpy as np
 import tensorflow as tf
 
 from tfasr import storage
-from tfasr.decoding import Decoded, Emissions, describe, unbatch
-from tfasr.errors import ModelError
-from tfasr.exporting.saved_model import METADATA_FILE
-from tfasr.exporting.servable import parse_metadata
+from tfasr.decoding import Decoded, describe
+from tfasr.errors import DataError, ModelError
+from tfasr.exporting.chunks import ChunkDecoder, read_paths
+from tfasr.exporting.formats import format_by_name, module_for
+from tfasr.exporting.servable import STREAM, WHOLE, Arrays, parse_metadata
 from tfasr.tokenizers import Tokenizer
 
 
 class ExportedModel:
-    """An export, which decodes greedily. Its `tokenizer` decodes but cannot encode."""
+    """An export in any format, which decodes greedily. Its `tokenizer` decodes but cannot encode."""
 
-    def __init__(self, folder: str, source: str) -> None:
-        if not storage.exists(storage.join(folder, METADATA_FILE)):
-            raise ModelError(f"{source} is a SavedModel, but not one that tfasr exported: it has no {METADATA_FILE}.")
-        metadata = parse_metadata(storage.read_bytes(storage.join(folder, METADATA_FILE)), source)
+    def __init__(self, local_path: str, format: str, source: str) -> None:
+        module = module_for(format)
+        try:
+            stored, self._run = module.read(local_path)
+        except Exception as error:  # each runtime raises a different kind for each damaged part
+            raise ModelError(f"{source} is damaged ({first_line(error)}). Export the model again.") from None
+        if stored is None:
+            raise ModelError(f"{source} has no vocabulary inside, so it is not a model that tfasr exported.")
+        metadata = parse_metadata(stored, source)
+        self.format = format
+        self.tokenizer: Tokenizer = metadata["tokenizer"]
         self.sample_rate: int = metadata["sample_rate"]
         self.frame_seconds: float | None = metadata["frame_seconds"]
-        pieces = [bytes.fromhex(piece) for piece in metadata["vocabulary"]]
-        self.tokenizer = Tokenizer(pieces, metadata["unknown_id"], metadata["normalization"])
-        try:
-            self._loaded = tf.saved_model.load(folder)
-        except Exception as error:  # TensorFlow raises a different kind for each damaged part
-            raise ModelError(f"{source} is damaged ({str(error).splitlines()[0]}). Export the model again.") from None
+        self._stream = metadata["stream"]
 
     def recognize(self, inputs: Mapping[str, Any]) -> tf.Tensor:
         """tf.string [B]."""
-        return self._serve(inputs)["text"]
+        return tf.constant([decoded.text for decoded in self.decode(inputs)], tf.string)
 
     def decode(self, inputs: Mapping[str, Any]) -> list[Decoded]:
         """Each utterance's result. The export of a user's own model has text alone."""
-        outputs = self._serve(inputs)
-        if self.frame_seconds is None or "tokens" not in outputs:
-            return [Decoded(text.decode(), (), (), (), (), 0.0) for text in outputs["text"].numpy()]
-        starts, ends = (np.rint(outputs[key] / self.frame_seconds) for key in ("token_times", "token_end_times"))
-        paths = unbatch(Emissions(outputs["tokens"], starts, ends, outputs["token_scores"]))
-        return [describe([path], self.tokenizer, self.frame_seconds) for path in paths]
+        outputs = self.serve(inputs)
+        if self.frame_seconds is not None:
+            paths = read_paths(outputs, self.frame_seconds)
+            return [describe([path], self.tokenizer, self.frame_seconds) for path in paths]
+        if "text" not in outputs:
+            raise ModelError(f"This export's own {WHOLE} gives {sorted(outputs)}, but tfasr needs 'text'.")
+        return [Decoded(text.decode(), (), (), (), (), 0.0) for text in outputs["text"]]
 
-    def _serve(self, inputs: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        serve = self._loaded.signatures["serving_default"]
-        specs = serve.structured_input_signature[1]
-        if missing := specs.keys() - inputs.keys():
-            raise ModelError(f"This export also needs the inputs {sorted(missing)}.")
-        return serve(**{name: tf.cast(inputs[name], spec.dtype) for name, spec in specs.items()})
+    def serve(self, inputs: Mapping[str, Any]) -> Arrays:
+        """All that `serving_default` gives."""
+        if (rate := int(np.ravel(inputs.get("sample_rate", self.sample_rate))[0])) != self.sample_rate:
+            raise DataError(f"The audio is at {rate} Hz, but this export takes {self.sample_rate} Hz.")
+        audio = np.asarray(inputs["audio"], np.float32)
+        arrays = {
+            "audio": audio if audio.shape[1] else np.zeros((len(audio), 1), np.float32),  # LiteRT takes no empty array
+            "audio_length": np.asarray(inputs["audio_length"], np.int32),
+        }
+        return self._run(WHOLE, {**inputs, **arrays} if self.format == "savedmodel" else arrays)
+
+    def chunk_decoder(self) -> ChunkDecoder | None:
+        """A new stream, or None if the model needs whole utterances."""
+        if not self._stream or not self.frame_seconds:
+            return None
+        return ChunkDecoder(functools.partial(self._run, STREAM), self._stream, self.frame_seconds)
+
+
+def first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
 
 
 def is_export(path: storage.PathLike) -> bool:
-    return storage.is_dir(path) and storage.exists(storage.join(path, "saved_model.pb"))
+    if storage.is_dir(path):
+        return storage.exists(storage.join(path, "saved_model.pb"))
+    return format_by_name(path) != "savedmodel" and storage.exists(path)
 
 
 def load_export(path: storage.PathLike) -> ExportedModel:
+    format = "savedmodel" if storage.is_dir(path) else format_by_name(path)
     with storage.local_copy(path) as local:
-        return ExportedModel(local, str(path))
+        return ExportedModel(local, format, str(path))

@@ -1,61 +1,84 @@
 """The SavedModel: audio in, text out."""
 
+import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfasr.errors import ModelError
-from tfasr.exporting.servable import Servable
+from tfasr.exporting.servable import STREAM, WHOLE, Arrays, Run, Servable, Signature, Tensors
 
 METADATA_FILE = "assets.extra/tfasr.json"
 
 
-def write(model: Servable, folder: str, signatures: Any = None) -> None:
-    """Writes `serving_default`, `wav`, and the user's `signatures`, which win where names clash."""
-    specs = [tf.TensorSpec(spec.shape, spec.dtype, name=name) for name, spec in model.input_specs.items()]
-    serve = _function(lambda *values: _outputs(model, dict(zip(model.input_specs, values, strict=True))), specs)
-    functions = {"serving_default": serve}
-    if len(specs) == 2:  # a model with extra inputs cannot work from files alone
-        wav_spec = tf.TensorSpec([None], tf.string, name="wav")
-        functions["wav"] = _function(lambda wav: serve(*_decode_wavs(wav, model.sample_rate)), [wav_spec])
-    functions.update(_user_signatures(signatures))
+def write(model: Servable, folder: str, signatures: Mapping[str, Any]) -> None:
+    """Writes `serving_default`, `wav`, `stream`, and the user's `signatures`, which win where names clash."""
+    serve = Signature(functools.partial(_whole, model), model.input_specs).traced()
+    functions = {WHOLE: serve}
+    if len(model.input_specs) == 2:  # a model with extra inputs cannot work from files alone
+        files = {"wav": tf.TensorSpec([None], tf.string)}
+        functions["wav"] = Signature(lambda x: serve(*_decode_wavs(x["wav"], model.sample_rate)), files).traced()
+    if model.signatures and STREAM in model.signatures:
+        functions[STREAM] = Signature(functools.partial(_chunk, model), model.signatures[STREAM].specs).traced()
+    write_functions({**functions, **signatures}, folder)
+    os.makedirs(os.path.join(folder, os.path.dirname(METADATA_FILE)))
+    with open(os.path.join(folder, METADATA_FILE), "w") as file:
+        file.write(model.metadata())
+
+
+def write_functions(functions: Mapping[str, Any], folder: str) -> None:
     # Nothing is tracked by hand, so the archive holds just the weights that these functions read.
     archive = keras.export.ExportArchive()
     for name, function in functions.items():
         function.get_concrete_function()
         archive.add_endpoint(name, function)
     archive.write_out(folder, verbose=False)
-    os.makedirs(os.path.join(folder, os.path.dirname(METADATA_FILE)))
-    with open(os.path.join(folder, METADATA_FILE), "w") as file:
-        file.write(model.metadata())
 
 
-def _function(function: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:
-    return tf.function(function, input_signature=specs, autograph=False)
-
-
-def _user_signatures(signatures: Any) -> dict[str, Any]:
-    functions = dict(signatures) if isinstance(signatures, Mapping) else {"serving_default": signatures}
-    for name, function in functions.items() if signatures is not None else ():
+def named_signatures(signatures: Any) -> dict[str, Any]:
+    """What a user gave as `signatures=`: nothing, a dict, or one function to be `serving_default`."""
+    if signatures is None:
+        return {}
+    functions = dict(signatures) if isinstance(signatures, Mapping) else {WHOLE: signatures}
+    for name, function in functions.items():
         if getattr(function, "input_signature", None) is None:
             raise ModelError(f"The signature '{name}' must be a tf.function with an input_signature, not {function!r}.")
-    return functions if signatures is not None else {}
+    return functions
 
 
-def _outputs(model: Servable, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    if model.emit is None:
+def read(folder: str) -> tuple[bytes | None, Run]:
+    loaded = tf.saved_model.load(folder)
+
+    def run(name: str, inputs: Arrays) -> Arrays:
+        signature = loaded.signatures[name]
+        specs = signature.structured_input_signature[1]
+        if missing := specs.keys() - inputs.keys():
+            raise ModelError(f"This export also needs the inputs {sorted(missing)}.")
+        outputs = signature(**{key: tf.cast(inputs[key], spec.dtype) for key, spec in specs.items()})
+        return {key: value.numpy() for key, value in outputs.items()}
+
+    if not os.path.exists(path := os.path.join(folder, METADATA_FILE)):
+        return None, run
+    with open(path, "rb") as file:
+        return file.read(), run
+
+
+def _whole(model: Servable, inputs: Tensors) -> Tensors:
+    if model.signatures is None:
         return {"text": model.recognize(inputs)}
-    emitted = model.emit(inputs)
-    return {
-        "text": model.tokenizer.detokenize(emitted.tokens),
-        "tokens": emitted.tokens,
-        "token_times": tf.cast(emitted.frames, tf.float32) * model.frame_seconds,
-        "token_end_times": tf.cast(emitted.end_frames, tf.float32) * model.frame_seconds,
-        "token_scores": emitted.scores,
-    }
+    outputs = model.signatures[WHOLE].function(inputs)
+    return {"text": model.tokenizer.detokenize(outputs["tokens"]), **outputs}
+
+
+def _chunk(model: Servable, inputs: Tensors) -> Tensors:
+    assert model.signatures
+    outputs = model.signatures[STREAM].function(inputs)
+    # A chunk may end inside a character. TensorFlow Serving sends outputs named *_bytes in base64.
+    pieces = tf.gather(tf.constant(model.tokenizer.piece_bytes), outputs["tokens"])
+    return {"text_bytes": tf.strings.reduce_join(pieces, axis=1), **outputs}
 
 
 def _decode_wavs(files: tf.Tensor, sample_rate: int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -5,27 +5,55 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfasr.decoding import Emissions
 from tfasr.errors import ModelError
 from tfasr.tokenizers import Tokenizer
 
 FORMAT_VERSION = 1
+WHOLE, STREAM = "serving_default", "stream"
+
+Tensors = dict[str, tf.Tensor]
+Arrays = dict[str, np.ndarray]
+Run = Callable[[str, Arrays], Arrays]  # a loaded export: a signature's name and inputs to its outputs
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A function from named tensors to named tensors."""
+
+    function: Callable[[Tensors], Tensors]
+    specs: Mapping[str, tf.TensorSpec]
+
+    def traced(self) -> Any:
+        specs = [tf.TensorSpec(spec.shape, spec.dtype, name=name) for name, spec in self.specs.items()]
+        function = tf.function(
+            lambda *values: self.function(dict(zip(self.specs, values, strict=True))),
+            input_signature=specs,
+            autograph=False,
+        )
+        function.get_concrete_function()
+        return function
 
 
 @dataclass(frozen=True)
 class Servable:
-    """A live model, as functions of its inputs. Only a `SpeechModel` has `emit`, and so token times."""
+    """A live model, as functions of its inputs.
+
+    Only a `SpeechModel` has `signatures`, which give numbers and no text: WHOLE, and STREAM if it streams.
+    """
 
     tokenizer: Tokenizer
     sample_rate: int
     input_specs: Mapping[str, tf.TensorSpec]
-    recognize: Callable[[dict[str, tf.Tensor]], tf.Tensor]
-    emit: Callable[[dict[str, tf.Tensor]], Emissions] | None = None
+    recognize: Callable[[Tensors], tf.Tensor]
+    signatures: Mapping[str, Signature] | None = None
     frame_seconds: float | None = None
+    compute_dtype: str = "float32"
 
     def metadata(self) -> str:
+        stream = (self.signatures or {}).get(STREAM)
         return json.dumps(
             {
                 "format_version": FORMAT_VERSION,
@@ -35,18 +63,34 @@ class Servable:
                 "vocabulary": [piece.hex() for piece in self.tokenizer.piece_bytes],
                 "unknown_id": self.tokenizer.unknown_id,
                 "normalization": self.tokenizer.normalization,
+                "stream": stream and describe_stream(stream),
             }
         )
 
 
+def describe_stream(signature: Signature) -> dict[str, Any]:
+    """What a caller needs to start a stream. Shapes leave out the batch."""
+    state = {
+        name: {"shape": spec.shape.as_list()[1:], "dtype": spec.dtype.name}
+        for name, spec in signature.specs.items()
+        if name not in ("audio", "audio_length")
+    }
+    return {"chunk_samples": signature.specs["audio"].shape[1], "state": state}
+
+
 def parse_metadata(text: str | bytes, source: str) -> dict[str, Any]:
+    """The stored description, with a `tokenizer` that decodes."""
     try:
         metadata = json.loads(text)
         version = int(metadata["format_version"])
+        if version <= FORMAT_VERSION:
+            pieces = [bytes.fromhex(piece) for piece in metadata["vocabulary"]]
+            return {
+                "tokenizer": Tokenizer(pieces, metadata["unknown_id"], metadata["normalization"]),
+                "sample_rate": int(metadata["sample_rate"]),
+                "frame_seconds": metadata["frame_seconds"] and float(metadata["frame_seconds"]),
+                "stream": metadata.get("stream"),
+            }
     except (ValueError, KeyError, TypeError):
         raise ModelError(f"The description inside {source} is damaged. Export the model again.") from None
-    if version > FORMAT_VERSION:
-        raise ModelError(
-            f"{source} has format version {version}, but this tfasr reads up to {FORMAT_VERSION}. Upgrade it."
-        )
-    return metadata
+    raise ModelError(f"{source} has format version {version}, but this tfasr reads up to {FORMAT_VERSION}. Upgrade it.")

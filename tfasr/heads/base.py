@@ -41,6 +41,10 @@ class Head(keras.layers.Layer):
         """Decodes a batch [B,T,D] with standard ops, so that it exports."""
         raise NotImplementedError
 
+    def frame_logits(self, encoded: tf.Tensor) -> tf.Tensor:
+        """Frames [B,T,D] to each one's logits [B,T,V], as if no token had come before."""
+        raise NotImplementedError
+
     def search(self, encoded: np.ndarray, settings: DecodingSettings, scorer: Scorer | None) -> list[Hypothesis]:
         """Beam search over one unpadded utterance [T,D], best first. T may be 0."""
         raise NotImplementedError

@@ -47,6 +47,9 @@ class CtcHead(Head):
     def greedy(self, encoded: tf.Tensor, length: tf.Tensor, settings: DecodingSettings) -> Emissions:
         return decoding.ctc_greedy(self.projection(encoded), length)
 
+    def frame_logits(self, encoded: tf.Tensor) -> tf.Tensor:
+        return self.projection(encoded)
+
     def log_probs(self, encoded: np.ndarray) -> np.ndarray:
         """One utterance's frames [T,D] to log-probabilities [T,V]."""
         return tf.nn.log_softmax(self.projection(encoded)).numpy()

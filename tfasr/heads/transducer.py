@@ -93,6 +93,10 @@ class TransducerHead(Head):
             max_symbols_per_frame=settings.max_symbols_per_frame,
         )
 
+    def frame_logits(self, encoded: tf.Tensor) -> tf.Tensor:
+        prediction, _ = self.prediction.stepper(TENSORFLOW)(tf.zeros([1], tf.int32), self.prediction.start(1))
+        return self._joiner(TENSORFLOW)(self.projection(encoded) + prediction)
+
     def steps(self, encoded: np.ndarray) -> TransducerSteps:
         """The networks over one utterance's frames [T,D], for searches."""
         memory = {key: value.numpy() for key, value in self.prediction.start(1).items()}

@@ -13,6 +13,7 @@ from tfasr.audio.arrays import check_rate
 from tfasr.decoding import Decoded
 from tfasr.errors import AudioError, ConfigError, DataError, ModelError
 from tfasr.inference import forced
+from tfasr.inference.live import LiveText
 from tfasr.inference.runner import Runner
 from tfasr.inference.stream import Stream
 from tfasr.inference.transcript import Transcript, Word, join_words, timed_words
@@ -110,10 +111,16 @@ class Recognizer:
         self._drain(pool)
         yield from map(self._result, jobs)
 
-    def stream(self, *, sample_rate: int, channel: int | None = None) -> Stream:
-        """A stream for one recording that arrives in pieces."""
+    def stream(self, *, sample_rate: int, channel: int | None = None, pause_seconds: float = 0.8) -> Stream:
+        """A stream for one recording that arrives in pieces. An utterance ends after `pause_seconds` with no token."""
         rate = check_rate(sample_rate)
-        return Stream(lambda samples: self.transcribe(samples, sample_rate=rate), rate, channel)
+        if not (isinstance(pause_seconds, numbers.Real) and pause_seconds > 0):
+            raise ConfigError(f"pause_seconds must be a number above 0, not {pause_seconds!r}.")
+        decoder = self._runner.chunk_decoder()
+        live = LiveText(self.model, decoder, rate, pause_seconds) if decoder else None
+        if live and not self.settings.beam_size:
+            return Stream(rate, channel, live, None)
+        return Stream(rate, channel, live, lambda samples: self.transcribe(samples, sample_rate=rate))
 
     def align(
         self, recording: Any, text: str, *, sample_rate: int | None = None, channel: int | None = None

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfasr.config.decoding import DecodingSettings
 from tfasr.decoding import Decoded
 from tfasr.errors import ConfigError, ModelError
-from tfasr.exporting import ExportedModel
+from tfasr.exporting import ChunkDecoder, ExportedModel
 from tfasr.models import BaseModel, SpeechModel
 
 _SILENCE = Decoded("", (), (), (), (), 0.0)
@@ -45,6 +45,12 @@ class Runner:
             for index, decoded in zip(batch, self._decode(pad([clips[index] for index in batch])), strict=True):
                 results[index] = decoded
         return results
+
+    def chunk_decoder(self) -> ChunkDecoder | None:
+        """A new greedy stream, if the model can stream."""
+        if isinstance(self.model, ExportedModel):
+            return self.model.chunk_decoder()
+        return self.model.chunk_decoder(self.settings) if self.has_times else None
 
     def _decode(self, inputs: dict[str, tf.Tensor]) -> list[Decoded]:
         model = self.model

@@ -1,12 +1,14 @@
 """Audio that arrives in pieces."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfasr import audio
 from tfasr.errors import ConfigError
+from tfasr.inference.live import LiveText
 from tfasr.inference.transcript import Transcript
 
 _MAX_CHANNELS = 8
@@ -15,18 +17,36 @@ _MAX_CHANNELS = 8
 class Stream:
     """One recording, fed in pieces of any size. Made by `Recognizer.stream`, and used by one thread at a time.
 
-    A full-context model has to hear the end first. Its stream keeps the audio until `finish`, and `feed` returns
-    an empty text; `buffers` says so.
+    A streaming model's text grows as audio arrives. A full-context model has to hear the end first, and so does a
+    beam search: then `buffers` is true, and the stream keeps the audio for `finish` to transcribe. Until then a
+    full-context model gives an empty text, and a streaming model its greedy one.
     """
 
-    buffers = True
-
-    def __init__(self, transcribe: Callable[[np.ndarray], Transcript], sample_rate: int, channel: int | None) -> None:
+    def __init__(
+        self,
+        sample_rate: int,
+        channel: int | None,
+        live: LiveText | None,
+        transcribe: Callable[[np.ndarray], Transcript] | None,
+    ) -> None:
         self.sample_rate = sample_rate
-        self._transcribe, self._channel = transcribe, channel
-        self._pieces = [np.zeros(0, np.float32)]
+        self.buffers = transcribe is not None
+        self._channel, self._live, self._transcribe = channel, live, transcribe
+        self._kept = bytearray()
         self._samples = 0
         self._final: Transcript | None = None
+
+    @property
+    def utterances(self) -> Sequence[Transcript]:
+        """The utterances that have ended, at a pause or at `finish`. They do not change any more."""
+        if self._live:
+            return self._live.utterances
+        return [self._final] if self._final and self._final.text else []
+
+    @property
+    def partial(self) -> Transcript:
+        """The utterance in progress."""
+        return self._live.partial if self._live else Transcript("")
 
     def feed(self, samples: Any) -> Transcript:
         """Takes the next samples, [N] or [N,channels], or bytes of 16-bit mono. Returns the transcript so far."""
@@ -36,16 +56,25 @@ class Stream:
             if len(samples := bytes(samples)) % 2:
                 raise ConfigError(f"Bytes hold 16-bit samples, so their number must be even, not {len(samples)}.")
             samples = np.frombuffer(samples, "<i2")
-        # A copy, because a sound card's callback fills the same array again.
-        self._pieces.append(_mono(np.asarray(samples), self._channel).copy())
-        self._samples += len(self._pieces[-1])
-        return Transcript("", duration=self._samples / self.sample_rate)
+        samples = _mono(np.asarray(samples), self._channel)
+        self._samples += len(samples)
+        if self.buffers:
+            self._kept += samples.tobytes()
+        if self._live:
+            self._live.feed(samples)
+        so_far = self._live.transcript if self._live else Transcript("")
+        return dataclasses.replace(so_far, duration=self._samples / self.sample_rate)
 
     def finish(self) -> Transcript:
         """The transcript of everything fed."""
         if self._final is None:
-            self._final = self._transcribe(np.concatenate(self._pieces))
-            self._pieces.clear()
+            if self._live:
+                self._live.feed(np.zeros(0, np.float32), last=True)
+                self._final = dataclasses.replace(self._live.transcript, n_best=(self._live.transcript,))
+            if self._transcribe:
+                self._final = self._transcribe(np.frombuffer(self._kept, np.float32))
+                self._kept = bytearray()
+        assert self._final is not None
         return self._final
 
 

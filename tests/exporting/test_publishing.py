@@ -1,0 +1,161 @@
+import dataclasses
+import json
+import re
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+import tensorflow as tf
+from typer.testing import CliRunner
+
+import tfasr
+from tfasr import exporting, storage
+from tfasr.cli import app
+from tfasr.errors import ConfigError, DataError, ModelError
+from tfasr.inference.runner import pad
+from tfasr.loading import load_any
+
+
+class Says(tfasr.BaseModel):
+    """Says what `words()` gives when it is traced."""
+
+    def __init__(self, words):
+        super().__init__(tfasr.CharacterTokenizer.train(["a"]))
+        self.words = words
+
+    def call(self, inputs, training=False):
+        return {"logits": tf.zeros([1, 1, 2]), "logits_length": inputs["audio_length"]}
+
+    def recognize(self, inputs):
+        return tf.fill(tf.shape(inputs["audio_length"]), self.words())
+
+
+def said(path):
+    return load_any(path).decode(pad([np.zeros(9)]))[0].text
+
+
+def test_a_failed_check_leaves_nothing_and_spares_the_old_export(tmp_path):
+    fickle = Says(lambda: "live" if tf.executing_eagerly() else "traced")
+    with pytest.raises(ModelError, match=r"traced.*live.*nothing was written"):
+        fickle.export(tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+    Says(lambda: "old").export(tmp_path / "out")
+    with pytest.raises(ModelError):
+        fickle.export(tmp_path / "out")
+    assert said(tmp_path / "out") == "old" and len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_model_that_says_nothing_cannot_pass_with_other_weights(make_model, tmp_path):
+    models = [make_model("plain") for _ in range(2)]
+    for model, blank in zip(models, (50, 51), strict=True):
+        model.heads["ctc"].projection.bias.assign(np.eye(model.tokenizer.vocab_size)[0] * blank)
+    servable, other = (model._servable() for model in models)
+    right, wrong = servable.signatures[exporting.WHOLE], other.signatures[exporting.WHOLE]
+    mixed = dataclasses.replace(right, function=lambda x: (right if tf.executing_eagerly() else wrong).function(x))
+    with pytest.raises(ModelError, match="frame_scores that differ from the live model's by 1"):
+        exporting.export(dataclasses.replace(servable, signatures={exporting.WHOLE: mixed}), tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_cannot_be_traced_is_an_error_of_ours(tmp_path):
+    with pytest.raises(ModelError, match="cannot be exported as savedmodel"):
+        Says(lambda: tf.constant("a").numpy()).export(tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("url", ["memory://exports/1", "ram://exports/1"])
+def test_urls(url):
+    for words in ("first", "second"):
+        Says(lambda words=words: words).export(url)
+    assert said(url) == "second"
+    storage.remove(url)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("out", {"format": "onxx"}, "Did you mean 'onnx'"),
+        ("out", {"format": "onnx"}, r"must end in \.onnx"),
+        ("out.onnx", {"format": "savedmodel"}, "Give that format"),
+        ("out", {"quantize": True}, "cannot be quantized"),
+        ("out.tflite", {"signatures": tf.function(abs, input_signature=[tf.TensorSpec([])])}, "for the format saved"),
+        ("mine", {}, "is not an export"),
+        ("mine/notes.txt", {}, "is not an export"),
+    ],
+)
+def test_refusals_write_nothing(live, tmp_path, name, options, message):
+    storage.write_text(tmp_path / "mine/notes.txt", "keep")
+    with pytest.raises(ModelError, match=message):
+        live("plain").export(tmp_path / name, **options)
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["mine", "notes.txt"]
+
+
+@pytest.mark.parametrize("name", ["out.tflite", "out.onnx"])
+def test_what_only_a_saved_model_can_hold_is_refused(make_model, live, tmp_path, monkeypatch, name):
+    with pytest.raises(ModelError, match="only a SpeechModel"):
+        Says(lambda: "a").export(tmp_path / name)
+    with pytest.raises(ModelError, match="computes in float16"):
+        make_model("plain", dtype="mixed_float16").export(tmp_path / name)
+    for package in ("ai_edge_litert", "onnxruntime"):
+        monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ModelError, match=r"pip install 'tfasr\["):
+        live("plain").export(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_mistyped_model_path_writes_nothing(tmp_path):
+    result = CliRunner().invoke(app, ["export", str(tmp_path / "bset.keras"), str(tmp_path / "out")])
+    assert isinstance(result.exception, ModelError) and "bset.keras" in str(result.exception)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("format", ["litert", "onnx"])
+def test_int8_is_smaller_and_reports_the_wer_that_evaluate_gives(live, babble, tmp_path, format):
+    model = live("wide")
+    model.save(tmp_path / "model.keras")
+    clips = [babble(2000, seed) for seed in range(3)]
+    with open(data := tmp_path / "data.jsonl", "w") as file:
+        for index, (clip, decoded) in enumerate(zip(clips, model.decode(pad(clips)), strict=True)):
+            soundfile.write(tmp_path / f"{index}.wav", clip, 8000, subtype="FLOAT")
+            print(json.dumps({"audio_filepath": f"{index}.wav", "text": f"{decoded.text} b"}), file=file)
+    small = tmp_path / ("small.onnx" if format == "onnx" else "small.tflite")
+    arguments = ["export", tmp_path / "model.keras", small, "--format", format, "--quantize", "--data", data]
+    printed = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+    assert small.stat().st_size < 0.4 * 4 * model.count_params()
+    assert f"{small.stat().st_size / 1e6:.2f} MB" in printed
+    scores = json.loads(CliRunner().invoke(app, ["evaluate", str(small), str(data), "--json", "--batch-size=1"]).stdout)
+    assert re.findall(r"[\d.]+%", printed) == [f"{scores['wer']:.2%}", f"{len(clips) / scores['words']:.2%}"]
+
+
+@pytest.mark.parametrize("format", ["savedmodel", "litert", "onnx"])
+def test_a_damaged_export_is_named(exported, tmp_path, format):
+    source = exported("transducer", format)
+    (shutil.copytree if source.is_dir() else shutil.copy)(source, copy := tmp_path / source.name)
+    file = copy / "saved_model.pb" if copy.is_dir() else copy
+    for size in (file.stat().st_size // 2, 0):
+        file.write_bytes(file.read_bytes()[:size])
+        with pytest.raises(ModelError, match=f"{copy.name} is damaged"):
+            load_any(copy)
+
+
+def test_a_newer_or_foreign_export_is_refused(exported, tmp_path):
+    content = exported("transducer", "litert").read_bytes()
+    for old, new, message in (
+        (b'version": 1', b'version": 7', "format version 7"),
+        (b"tfasr\0", b"other\0", "no vocab"),
+    ):
+        (tmp_path / "model.tflite").write_bytes(content.replace(old, new))
+        with pytest.raises(ModelError, match=message):
+            load_any(tmp_path / "model.tflite")
+
+
+def test_an_export_refuses_what_it_cannot_do(exported):
+    path = exported("transducer", "onnx")
+    with pytest.raises(ConfigError, match="decodes greedily"):
+        tfasr.Recognizer(path, beam_size=4)
+    with pytest.raises(ModelError, match="is an export"):
+        tfasr.load(path)
+    with pytest.raises(DataError, match=r"16000 Hz.*8000 Hz"):
+        load_any(path).decode({**pad([np.zeros(9)]), "sample_rate": tf.constant([16000])})

@@ -1,0 +1,114 @@
+"""Comparing an export with the live model."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfasr.corpora import Manifest
+from tfasr.errors import ModelError
+from tfasr.exporting.chunks import ChunkDecoder, read_paths
+from tfasr.exporting.running import ExportedModel
+from tfasr.exporting.servable import WHOLE, Arrays, Servable, Signature, Tensors
+from tfasr.scoring import Pair, Score
+
+# The largest difference between two scores, in natural-log units. int8 is held to a share of their size instead.
+TOLERANCES = {"float32": 0.01, "float16": 0.25, "bfloat16": 1.0}
+INT8_SHARE = 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """The live model and its export on a corpus."""
+
+    live_wer: float
+    exported_wer: float
+    utterances: int
+    changed: int  # the utterances whose text differs
+
+
+def check(model: Servable, exported: ExportedModel, quantized: bool) -> None:
+    """Raises unless the export does what the live model does with made-up audio."""
+    # Where two tokens all but tie, rounding decides. That does not happen twice running, and a fault does.
+    if _fault(model, exported, _probe(model, 0), quantized) and (
+        fault := _fault(model, exported, _probe(model, 1), quantized)
+    ):
+        raise ModelError(
+            f"The export {fault}, so nothing was written. "
+            + ("Export it unquantized." if quantized else "A model must use only TensorFlow ops, and not be random.")
+        )
+
+
+def compare(model: Servable, exported: ExportedModel, corpus: Manifest) -> Comparison:
+    recognize = Signature(lambda inputs: {"text": model.recognize(inputs)}, model.input_specs).traced()
+    live, served = [], []
+    for utterance in corpus:
+        samples = utterance.load(model.sample_rate)
+        audio, length = samples[None], np.array([len(samples)], np.int32)
+        live.append(Pair(utterance.id, utterance.text, recognize(audio, length)["text"].numpy()[0].decode()))
+        (decoded,) = exported.decode({"audio": audio, "audio_length": length})
+        served.append(Pair(utterance.id, utterance.text, decoded.text))
+    wers = [Score(pairs, normalization=model.tokenizer.normalization).words.rate for pairs in (live, served)]
+    return Comparison(wers[0], wers[1], len(corpus), sum(a != b for a, b in zip(live, served, strict=True)))
+
+
+def _fault(model: Servable, exported: ExportedModel, inputs: Tensors, quantized: bool) -> str | None:
+    served = exported.serve(inputs)
+    if "text" in served:
+        texts, served_texts = model.recognize(inputs).numpy().tolist(), served["text"].tolist()
+        if texts != served_texts and (model.signatures is None or model.compute_dtype == "float32"):
+            return f"gives {served_texts} where the live model gives {texts}"
+    if model.signatures is None or model.frame_seconds is None:
+        return None
+    live = {name: value.numpy() for name, value in model.signatures[WHOLE].function(inputs).items()}
+    if fault := _difference(model, live, served, quantized):
+        return fault
+    if (decoder := exported.chunk_decoder()) is None:
+        return None
+    (path, *_), streamed = read_paths(live, model.frame_seconds), _streamed(decoder, inputs["audio"][0].numpy())
+    frames = min(live["frame_scores"].shape[1], len(streamed["frame_scores"]))
+    expected = {"tokens": path.tokens, "token_scores": path.scores, "frame_scores": live["frame_scores"][0, :frames]}
+    fault = _difference(model, expected, {**streamed, "frame_scores": streamed["frame_scores"][:frames]}, quantized)
+    return fault and f"{fault} when it streams"
+
+
+def _difference(model: Servable, live: dict[str, Any], served: dict[str, Any], quantized: bool) -> str | None:
+    """Scores for each frame come first: they tell two models apart even where neither says anything."""
+    exact = not quantized and model.compute_dtype == "float32"
+    for name in ("frame_scores", "tokens", "token_scores") if exact else ("frame_scores",):
+        expected, actual = np.asarray(live[name]), np.asarray(served[name])
+        if expected.shape != actual.shape:
+            return f"gives {name} of shape {actual.shape} where the live model gives {expected.shape}"
+        if quantized:
+            gap, limit = np.abs(expected - actual).mean(), INT8_SHARE * np.abs(expected).mean()
+        else:
+            gap, limit = np.abs(expected - actual).max(initial=0), TOLERANCES[model.compute_dtype]
+        if not gap <= limit:
+            return f"gives {name} that differ from the live model's by {gap:.3g}"
+    return None
+
+
+def _streamed(decoder: ChunkDecoder, samples: np.ndarray) -> Arrays:
+    size = decoder.chunk_samples
+    chunks = [decoder.decode(samples[start : start + size]) for start in range(0, len(samples), size)]
+    return {
+        "tokens": np.concatenate([chunk.path.tokens for chunk in chunks]),
+        "token_scores": np.concatenate([chunk.path.scores for chunk in chunks]),
+        "frame_scores": np.concatenate([chunk.frame_scores for chunk in chunks]),
+    }
+
+
+def _probe(model: Servable, seed: int) -> Tensors:
+    """Three rows of different lengths of a gliding, pulsing buzz."""
+    rate = model.sample_rate
+    samples = model.input_specs["audio"].shape[1] or int(1.7 * rate)
+    time = np.arange(samples) / rate
+    pitch = np.array([[110.0], [170.0], [230.0]]) * (time + 0.2 * time**2)
+    noise = np.random.default_rng(seed).normal(0, 0.003, pitch.shape)
+    audio = 0.3 * (pitch % 1 - 0.5) * np.sin(np.pi * 2.5 * time) ** 2 + noise
+    extras = {
+        name: tf.zeros([3, *(n or 1 for n in spec.shape[1:])], spec.dtype) for name, spec in model.input_specs.items()
+    }
+    lengths = tf.constant([samples, samples * 3 // 5, min(samples, rate // 50)])
+    return {**extras, "audio": tf.constant(audio, tf.float32), "audio_length": lengths}

@@ -1,0 +1,55 @@
+"""LiteRT: one file of built-in ops, audio in and token ids out."""
+
+import os
+import tempfile
+import threading
+
+import tensorflow as tf
+
+from tfasr.exporting.saved_model import write_functions
+from tfasr.exporting.servable import Arrays, Run, Servable
+from tfasr.layers.front_end import plain_ops
+
+PACKAGES = ("ai_edge_litert",)
+METADATA_NAME = b"tfasr"
+
+
+def write(model: Servable, path: str, quantize: bool) -> None:
+    from ai_edge_litert import schema_py_generated as schema
+    from ai_edge_litert.tools import flatbuffer_utils
+
+    assert model.signatures
+    # Converted straight from the functions, the model would have no weights.
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as folder:
+        with plain_ops():
+            write_functions({name: each.traced() for name, each in model.signatures.items()}, folder)
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder, signature_keys=list(model.signatures))
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantize else []
+        converted = flatbuffer_utils.read_model_from_bytearray(bytearray(converter.convert()))
+    entry, buffer = schema.MetadataT(), schema.BufferT()
+    entry.name, entry.buffer, buffer.data = METADATA_NAME, len(converted.buffers), bytearray(model.metadata().encode())
+    converted.buffers.append(buffer)
+    converted.metadata = [*(converted.metadata or []), entry]
+    with open(path, "wb") as file:
+        file.write(flatbuffer_utils.convert_object_to_bytearray(converted))
+
+
+def read(path: str) -> tuple[bytes | None, Run]:
+    from ai_edge_litert import schema_py_generated as schema
+    from ai_edge_litert.interpreter import Interpreter
+
+    with open(path, "rb") as file:
+        content = file.read()
+    interpreter, lock = Interpreter(model_content=content), threading.Lock()
+    runners = {name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()}
+
+    def run(name: str, inputs: Arrays) -> Arrays:
+        with lock:  # an interpreter has one set of buffers
+            return runners[name](**inputs)
+
+    root = schema.Model.GetRootAs(content)
+    for entry in map(root.Metadata, range(root.MetadataLength())):
+        if entry.Name() == METADATA_NAME:
+            return root.Buffers(entry.Buffer()).DataAsNumpy().tobytes(), run
+    return None, run

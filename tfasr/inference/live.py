@@ -1,0 +1,109 @@
+"""A streaming model's text as it grows. Only the last word is ever worked out again, so the cost stays flat."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import soxr
+
+from tfasr.decoding import Hypothesis, describe
+from tfasr.exporting import ChunkDecoder
+from tfasr.inference.transcript import UNSPACED, Transcript, Word, timed_words
+from tfasr.inference.windows import is_silent
+
+
+class _Token(NamedTuple):
+    id: int
+    start: int  # in frames
+    end: int
+    score: float
+
+
+class _Text:
+    """Tokens, added one by one, as words. Those that no later token can change are settled."""
+
+    def __init__(self, model: Any) -> None:
+        self._tokenizer, self._frame_seconds = model.tokenizer, model.frame_seconds
+        self._settled = Transcript("")
+        self._attached = False  # whether the open tokens follow the settled ones without a space
+        self.open: list[_Token] = []
+
+    def add(self, token: _Token) -> None:
+        if self.open and token.start >= self.open[-1].end:
+            before, piece = (self._tokenizer.piece_bytes[each.id] for each in (self.open[-1], token))
+            attached = bool(UNSPACED.match(piece.decode(errors="replace")) and before.decode(errors="ignore").strip())
+            if attached or piece.startswith(b" "):
+                self._settled, self.open, self._attached = self.transcript(math.inf), [], attached
+        self.open.append(token)
+
+    def hold(self, until: int) -> None:
+        self.open[-1] = self.open[-1]._replace(end=until)
+
+    def transcript(self, duration: float) -> Transcript:
+        text, score = self._settled.text, self._settled.score + sum(token.score for token in self.open)
+        words: list[Word] = []
+        if self.open:
+            ids, starts, ends, scores = zip(*self.open, strict=True)
+            decoded = describe([Hypothesis(ids, starts, ends, scores, 0.0)], self._tokenizer, self._frame_seconds)
+            words = timed_words(decoded, self._tokenizer, 0.0, duration)
+            if words:
+                words[0] = dataclasses.replace(words[0], attached=self._attached and bool(text))
+                text += decoded.text if words[0].attached or not text else f" {decoded.text}"
+        return Transcript(text, self._settled.words + tuple(words), duration, score)
+
+
+class LiveText:
+    """Resamples audio, cuts it into the model's chunks, and keeps the whole text and its utterances."""
+
+    def __init__(self, model: Any, decoder: ChunkDecoder, sample_rate: int, pause_seconds: float) -> None:
+        self._model, self._decoder = model, decoder
+        self._pause_frames = pause_seconds / model.frame_seconds - 1e-6
+        same_rate = sample_rate == model.sample_rate
+        self._resampler = None if same_rate else soxr.ResampleStream(sample_rate, model.sample_rate, 1)
+        self._waiting = np.zeros(0, np.float32)  # less than a chunk
+        self._decoded_samples = 0
+        self._whole, self._utterance = _Text(model), _Text(model)
+        self.transcript = self.partial = Transcript("")
+        self.utterances: list[Transcript] = []
+
+    def feed(self, samples: np.ndarray, *, last: bool = False) -> None:
+        if self._resampler:
+            samples = self._resampler.resample_chunk(samples, last=last)
+        samples, size = np.concatenate([self._waiting, samples]), self._decoder.chunk_samples
+        if last and not self._decoded_samples and len(samples) < size and is_silent(samples, self._model.sample_rate):
+            self._decoded_samples, samples = len(samples), samples[:0]  # as in `transcribe`, the model is not asked
+        ready = len(samples) if last else len(samples) // size * size
+        for start in range(0, ready, size):
+            self._decode(samples[start : start + size])
+        self._waiting = samples[ready:].copy()
+        if last:
+            self._end_utterance()
+        if ready or last:
+            self.transcript = self._whole.transcript(self._seconds)
+            self.partial = self._utterance.transcript(self._seconds)
+
+    @property
+    def _seconds(self) -> float:
+        return self._decoded_samples / self._model.sample_rate
+
+    def _decode(self, samples: np.ndarray) -> None:
+        path, held_until, _ = self._decoder.decode(samples)
+        self._decoded_samples += len(samples)
+        if held_until:
+            self._whole.hold(held_until)
+            self._utterance.hold(held_until)
+        for token in map(_Token, path.tokens, path.frames, path.end_frames, path.scores):
+            self._end_at_pause(token.start)
+            self._whole.add(token)
+            self._utterance.add(token)
+        self._end_at_pause(self._decoder.frames)
+
+    def _end_at_pause(self, frame: int) -> None:
+        if self._utterance.open and frame - self._utterance.open[-1].end >= max(self._pause_frames, 1):
+            self._end_utterance()
+
+    def _end_utterance(self) -> None:
+        if (ended := self._utterance.transcript(self._seconds)).text:
+            self.utterances.append(ended)
+        self._utterance = _Text(self._model)
