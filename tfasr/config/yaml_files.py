@@ -64,8 +64,9 @@ def apply_overrides(values: dict[str, Any], overrides: Iterable[str]) -> None:
         for section in sections:
             # A copy, since a YAML alias may share this section with another.
             inner = target.get(section)
-            names = {str(name): {} for name in inner} if isinstance(inner, list) and section == "heads" else {}
-            target[section] = dict(inner) if isinstance(inner, dict) else names
+            if isinstance(inner, list) and section == "heads":
+                inner = {str(name): {} for name in inner}
+            target[section] = dict(inner) if isinstance(inner, dict) else {}
             target = target[section]
         is_yaml = text.startswith(("[", "{", "'", '"')) or re.fullmatch(r"~|-?\w*", text)
         target[name] = _parse(text, f"The override '{override}'") if is_yaml else text

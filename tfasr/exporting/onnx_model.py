@@ -50,6 +50,8 @@ def read(path: str) -> tuple[str | None, Run]:
 def _convert(signature: Signature) -> Any:
     import tf2onnx
 
+    # To catch errors, tf2onnx copies the whole graph before each of its passes, which is most of its time.
+    os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "false")
     with plain_ops():
         function = signature.traced()
         converted, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=_OPSET)

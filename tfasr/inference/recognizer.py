@@ -80,7 +80,7 @@ class Recognizer:
         `sample_rate` is that of the arrays. Channels are mixed unless `channel` picks one, counting from 0.
         """
         single = _is_one(recordings)
-        transcripts = []
+        transcripts: list[Transcript] = []
         for result in self.transcribe_each(
             [recordings] if single else recordings, sample_rate=sample_rate, channel=channel
         ):

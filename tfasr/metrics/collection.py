@@ -25,7 +25,7 @@ class MetricCollection:
         self.losses = {name: MeanLoss(name=name, key=name) for name in names}
 
     def add(self, metric: Metric, *, training: bool) -> None:
-        if not isinstance(metric, Metric):
+        if not isinstance(metric, keras.metrics.Metric):
             raise ConfigError(f"A metric must be a keras.metrics.Metric, such as tfasr.metrics.WER(), not {metric!r}.")
         if metric.name == "loss":
             raise ConfigError("The metric name 'loss' is taken. Give yours another `name`.")

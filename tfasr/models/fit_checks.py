@@ -9,7 +9,7 @@ from tfasr.errors import ConfigError, suggest
 from tfasr.keras_private import rate_of
 from tfasr.models.validation import Validation
 from tfasr.optimization.optimizers import members
-from tfasr.optimization.schedules import FrozenAtFirst, Schedule
+from tfasr.optimization.schedules import FrozenAtFirst
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def check_schedules(model: Any, last_step: int | None) -> None:
     for optimizer in members(model.optimizer):
         schedule = rate_of(optimizer)
         schedule = schedule.rate if isinstance(schedule, FrozenAtFirst) else schedule
-        if not isinstance(schedule, Schedule):
+        if not isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule):
             continue
         warm_up = getattr(schedule, "warmup_steps", 0)
         if last_step is not None and warm_up > last_step:
