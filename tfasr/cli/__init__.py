@@ -7,7 +7,21 @@ import sys
 
 import typer
 
-from tfasr.cli import align, average, centers, data, demo, evaluate, export, inspect, lm, score, train, transcribe
+from tfasr.cli import (
+    align,
+    average,
+    benchmark,
+    centers,
+    data,
+    demo,
+    evaluate,
+    export,
+    inspect,
+    lm,
+    score,
+    train,
+    transcribe,
+)
 from tfasr.cli.console import console, show_logs
 from tfasr.errors import TfasrError
 
@@ -28,6 +42,7 @@ for _command in (
     export.export,
     average.average,
     inspect.inspect,
+    benchmark.benchmark,
     centers.centers,
 ):
     app.command()(_command)

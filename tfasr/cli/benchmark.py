@@ -1,0 +1,55 @@
+"""`tfasr benchmark`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from tfasr.cli.console import progress
+from tfasr.cli.decoding_flags import BeamSize, Lm, LmWeight, Phrases, Temperature, WordBonus, decoding_overrides
+from tfasr.cli.evaluate import Data
+from tfasr.cli.score import AsJson
+
+
+def benchmark(
+    model: Annotated[str, typer.Argument(help="A model file, run folder, export or Hugging Face name.")],
+    data: Data,
+    as_json: AsJson = False,
+    parts: Annotated[
+        str, typer.Option(metavar="NAMES", help="What to time, with commas.")
+    ] = "recognition,encoder,decoder,training",
+    batch_size: Annotated[int, typer.Option(min=1, metavar="N", help="Clips in one batch.")] = 1,
+    max_batches: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N batches.")] = None,
+    max_symbols_per_frame: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The most tokens that a transducer emits on one frame.")
+    ] = None,
+    profile: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Also write a TensorFlow profile of each part.")
+    ] = None,
+    beam_size: BeamSize = None,
+    temperature: Temperature = None,
+    lm: Lm = None,
+    lm_weight: LmWeight = None,
+    word_bonus: WordBonus = None,
+    phrases: Phrases = None,
+) -> None:
+    """Time recognition, the encoder, the decoder and the training step."""
+    from tfasr.corpora import Manifest
+
+    flags = decoding_overrides(
+        beam_size=beam_size, temperature=temperature, lm=lm, lm_weight=lm_weight, word_bonus=word_bonus, phrases=phrases
+    )
+    manifest = Manifest.read(data)
+
+    from tfasr import evaluation
+    from tfasr.inference import Recognizer
+
+    result = evaluation.benchmark(
+        Recognizer(model, batch_size=batch_size, max_symbols_per_frame=max_symbols_per_frame, **flags),
+        manifest,
+        parts=[name.strip() for name in parts.split(",")],
+        max_batches=max_batches,
+        profile=profile,
+        progress=lambda batches, part: progress(batches, f"Timing {part}"),
+    )
+    print(json.dumps(result.summary()) if as_json else result)
