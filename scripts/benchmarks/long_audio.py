@@ -1,6 +1,6 @@
 """Joins a corpus's clips into one stereo 44.1 kHz file, once and ten times over, and transcribes each.
 
-python scripts/benchmark_long_audio.py MODEL DATA
+python scripts/benchmarks/long_audio.py MODEL DATA
 """
 
 import resource
