@@ -13,6 +13,22 @@ class NoSymbolicBuild:
         """Keras' own consumes a batch, and fails on text, on uneven splits and across workers. `make` replaces it."""
 
 
+class DecayInUpdateStep:
+    """For optimizers whose `update_step` decays the weight too. Keras' own pass traces the schedule for every weight.
+
+    `update_step` then gets `shared_terms(learning_rate)`, computed once, in place of the rate.
+    """
+
+    def _apply_weight_decay(self, variables: Any) -> None:
+        pass
+
+    def _backend_update_step(self: Any, grads: Any, trainable_variables: Any, learning_rate: Any) -> None:
+        super()._backend_update_step(grads, trainable_variables, self.shared_terms(learning_rate))  # type: ignore[misc]
+
+    def decays(self: Any, weight: Any) -> bool:
+        return bool(self.weight_decay) and self._use_weight_decay(weight)
+
+
 def undecayed(optimizer: keras.optimizers.Optimizer, weights: list[keras.Variable]) -> list[int]:
     """The indices of the weights exempt from decay, which Keras leaves out of an optimizer's config."""
     return [index for index, weight in enumerate(weights) if optimizer._is_excluded_from_weight_decay(weight)]

@@ -51,7 +51,7 @@ def test_position_convolution_is_a_grouped_convolution(taps):
     padded = np.pad(x, [(0, 0), (taps // 2, taps // 2), (0, 0)])
     groups = zip(np.split(padded, 2, axis=2), np.split(layer.kernel.numpy(), 2, axis=2), strict=True)
     expected = tf.concat([tf.nn.conv1d(part, kernel, 1, "VALID")[:, :9] for part, kernel in groups], axis=2)
-    np.testing.assert_allclose(result, tf.nn.gelu(expected), atol=1e-5)
+    np.testing.assert_allclose(result, tf.nn.gelu(expected + layer.bias), atol=1e-5)
 
 
 def test_time_mask_covers_its_share_in_spans_and_only_in_training():

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -28,12 +29,13 @@ def test_log_mel_equals_tensorflow_ios(rate, window, fft):
 @pytest.mark.parametrize("group", [1, 3])
 def test_attention_equals_its_definition(group):
     width, heads, frames = 4, 2, 6
-    attention = layers.RelativeAttention(heads, group=group)
-    attention.build((None, None, width))
+    attention = layers.RelativeAttention()
+    attention.build((None, width))
     for weight in attention.weights:
         weight.assign(RANDOM.normal(size=weight.shape))
     x = RANDOM.normal(size=(1, frames, width)).astype(np.float32)
-    actual, _ = attention(x, tf.constant([frames]), tf.ones([1, 1, frames], tf.bool))
+    layout, visible = layers.Layout(tf.constant(x), tf.constant([frames])), tf.ones([1, 1, frames], tf.bool)
+    actual, _ = attention(x[0], view=layers.AttentionView(layout, visible, width=width, heads=heads, group=group))
 
     def by_head(values):
         return values.reshape(-1, heads, width * group // heads)
@@ -44,7 +46,7 @@ def test_attention_equals_its_definition(group):
         )
         return by_head(np.hstack([np.sin(angles), np.cos(angles)]) @ attention.position.kernel.numpy())[0]
 
-    query, key, value = np.split(attention.query_key_value(x)[0].numpy(), 3, -1)
+    query, key, value = np.split(attention.query_key_value(x[0]).numpy(), 3, -1)
     content, position = (by_head(query + bias.numpy()) for bias in (attention.content_bias, attention.position_bias))
     mixed, count = [], frames // group
     for i in range(count):
@@ -53,7 +55,22 @@ def test_attention_equals_its_definition(group):
         )
         weights = np.exp(scores / np.sqrt(width * group // heads))
         mixed.append(((weights / weights.sum(0))[..., None] * by_head(value)).sum(0))
-    np.testing.assert_allclose(actual, attention.project(np.reshape(mixed, x.shape)), atol=1e-4)
+    np.testing.assert_allclose(actual, attention.project(np.reshape(mixed, x[0].shape)), atol=1e-4)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_layer_norm_and_its_gradients_equal_keras_own(training):
+    x, upstream = (tf.constant(RANDOM.normal(2, 3, (5, 6)), tf.float32) for _ in range(2))
+    weights, results = list(RANDOM.normal(size=(2, 6))), []
+    for norm in (layers.LayerNorm(), keras.layers.LayerNormalization(epsilon=1e-5)):
+        norm.build(x.shape)
+        norm.set_weights(weights)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = norm(x, training=training)
+        results.append([y, *tape.gradient(y, [x, *norm.weights], upstream)])
+    for ours, theirs in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 def test_batch_norm_counts_the_real_frames_of_all_replicas(two_replicas):

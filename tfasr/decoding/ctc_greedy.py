@@ -23,11 +23,13 @@ def ctc_greedy(logits: tf.Tensor, length: tf.Tensor) -> Emissions:
 
 
 def pack_left(keep: tf.Tensor, *arrays: tf.Tensor) -> list[tf.Tensor]:
-    """The kept entries of each [B,N] array, in order, then zeros up to the longest row."""
+    """The kept entries of each [B,N] array, in order, then zeros up to the longest row, or to a fixed N."""
     kept = tf.cast(keep, tf.int32)
     batch, size = tf.shape(kept)[0], tf.shape(kept)[1]
     counts = tf.expand_dims(tf.reduce_sum(kept, 1), 1)
     longest = tf.reduce_max(tf.pad(counts, [[0, 1], [0, 0]], constant_values=1))  # LiteRT cannot return [B,0]
+    if tf.inside_function() and keep.shape[1]:
+        longest = keep.shape[1]  # XLA needs sizes that do not depend on values
     # Sorting and a flat gather are ops that LiteRT, ONNX and XLA all have.
     order = tf.math.top_k(tf.cast(kept * (size - tf.range(size)), tf.float32), size).indices[:, :longest]
     order += tf.expand_dims(tf.range(batch) * size, 1)

@@ -12,14 +12,10 @@ from tfasr.encoders.base import Encoder
 from tfasr.layers.convolution import halved
 
 
-def _layer_norm() -> keras.layers.Layer:
-    return keras.layers.LayerNormalization(epsilon=1e-5)
-
-
 class FeedForward(keras.layers.Layer):
     def __init__(self, width: int, settings: ConformerSettings, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.norm = _layer_norm()
+        self.norm = layers.LayerNorm()
         self.expand = keras.layers.Dense(width * settings.feed_forward_ratio, activation="silu")
         self.project = keras.layers.Dense(width)
         self.dropout = layers.Dropout(settings.dropout)
@@ -27,23 +23,23 @@ class FeedForward(keras.layers.Layer):
     def build(self, x_shape: tuple[Any, ...]) -> None:
         self.norm.build(x_shape)
         self.expand.build(x_shape)
-        self.project.build((None, None, self.expand.units))
+        self.project.build((None, self.expand.units))
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        hidden = self.dropout(self.expand(self.norm(x)), training=training)
-        return x + 0.5 * self.dropout(self.project(hidden), training=training)
+        hidden = self.dropout(self.expand(self.norm(x, training=training)), training=training)
+        return _add(x, 0.5 * self.dropout(self.project(hidden), training=training))
 
 
 class ConformerBlock(keras.layers.Layer):
-    """[B,T,width] to the same, or, given `next_width`, to [B,T / 2,next_width]."""
+    """Frames [B*T,width] to the same, or, given `next_width`, to half as many of that width."""
 
-    def __init__(self, width: int, next_width: int | None, group: int, settings: ConformerSettings, **kwargs: Any):
+    def __init__(self, width: int, next_width: int | None, settings: ConformerSettings, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.output_width = next_width or width
         self.first_feed_forward = FeedForward(width, settings)
-        self.attention_norm = _layer_norm()
-        self.attention = layers.RelativeAttention(settings.attention_heads, group=group)
-        self.convolution_norm = _layer_norm()
+        self.attention_norm = layers.LayerNorm()
+        self.attention = layers.RelativeAttention()
+        self.convolution_norm = layers.LayerNorm()
         self.convolution = layers.ConvolutionModule(
             self.output_width,
             kernel_size=settings.kernel_size,
@@ -53,7 +49,7 @@ class ConformerBlock(keras.layers.Layer):
         )
         self.strided_residual = keras.layers.Dense(next_width) if next_width else None
         self.second_feed_forward = FeedForward(self.output_width, settings)
-        self.norm = _layer_norm()
+        self.norm = layers.LayerNorm()
         self.dropout = layers.Dropout(settings.dropout)
 
     def build(self, x_shape: tuple[Any, ...]) -> None:
@@ -63,26 +59,28 @@ class ConformerBlock(keras.layers.Layer):
         if self.strided_residual is not None:
             self.strided_residual.build(x_shape)
         for layer in (self.second_feed_forward, self.norm):
-            layer.build((None, None, self.output_width))
+            layer.build((None, self.output_width))
 
     def call(
         self,
         x: tf.Tensor,
-        length: tf.Tensor,
-        visible: tf.Tensor,
+        *,
+        view: layers.AttentionView,
         attention_past: tf.Tensor | None = None,
         convolution_past: tf.Tensor | None = None,
         training: bool = False,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns the frames, and what attention and convolution have seen, for a stream to carry on from."""
         x = self.first_feed_forward(x, training=training)
-        attended, memory = self.attention(self.attention_norm(x), length, visible, attention_past)
-        x += self.dropout(attended, training=training)
-        convolved, context = self.convolution(self.convolution_norm(x), length, convolution_past, training=training)
+        normed = self.attention_norm(x, training=training)
+        attended, memory = self.attention(normed, view=view, past=attention_past)
+        x = _add(x, self.dropout(attended, training=training))
+        normed = self.convolution_norm(x, training=training)
+        convolved, context = self.convolution(normed, layout=view.layout, past=convolution_past, training=training)
         if self.strided_residual is not None:
-            x = self.strided_residual(x[:, ::2])
-        x += self.dropout(convolved, training=training)
-        return self.norm(self.second_feed_forward(x, training=training)), memory, context
+            x = self.strided_residual(layers.fold(view.layout.unfold(x)[:, ::2]))
+        x = _add(x, self.dropout(convolved, training=training))
+        return self.norm(self.second_feed_forward(x, training=training), training=training), memory, context
 
 
 class Conformer(Encoder):
@@ -99,11 +97,10 @@ class Conformer(Encoder):
         )
         self.dropout = layers.Dropout(settings.dropout)
         next_widths = dict(zip(settings.strided_blocks, settings.later_widths, strict=True))
-        width, group, blocks = settings.width, settings.attention_group, []
+        width, blocks = settings.width, []
         for index in range(settings.blocks):
-            blocks.append(ConformerBlock(width, next_widths.get(index), group, settings))
-            if index in next_widths:
-                width, group = next_widths[index], 1
+            blocks.append(ConformerBlock(width, next_widths.get(index), settings))
+            width = next_widths.get(index, width)
         self.blocks = blocks
         self.width = width
         frame_samples = self.front_end.hop * settings.subsampling.factor * 2 ** len(next_widths)
@@ -119,7 +116,7 @@ class Conformer(Encoder):
         self.subsampling.build((None, None, self.settings.front_end.mels))
         width = self.settings.width
         for block in self.blocks:
-            block.build((None, None, width))
+            block.build((None, width))
             width = block.output_width
 
     def output_length(self, audio_length: Any) -> Any:
@@ -132,13 +129,14 @@ class Conformer(Encoder):
         if self.lead_samples:
             audio = tf.pad(audio, [[0, 0], [self.lead_samples, self.front_end.hop]])
         x, length = self._embed(audio, audio_length, training)
-        visible = self._visible(x, length)
+        view = self._view(x, length, group=self.settings.attention_group)
+        x = layers.fold(x)
         for block in self.blocks:
-            x, _, _ = block(x, length, visible, training=training)
+            x, _, _ = block(x, view=view, training=training)
             if block.strided_residual is not None:
                 length = halved(length)
-                visible = self._visible(x, length)
-        return layers.zero_padding(x, length), length
+                view = self._view(tf.reshape(x, [view.layout.rows, -1, block.output_width]), length)
+        return view.layout.unfold(x * view.layout.real), length
 
     def start_stream(self, rows: int) -> dict[str, tf.Tensor]:
         assert self.settings.streaming
@@ -159,10 +157,11 @@ class Conformer(Encoder):
         x, length = self._embed(audio, audio_length, training=False)
         visible = layers.frame_mask(left + length, left + chunk)
         visible &= ~layers.frame_mask(left - state["past_frames"], left + chunk)
-        memories, contexts = [], []
+        view = self._view(x, length, visible=tf.expand_dims(visible, 1))
+        x, memories, contexts = layers.fold(x), [], []
         for index, block in enumerate(self.blocks):
-            pasts = state["attention_past"][:, index], state["convolution_past"][:, index]
-            x, memory, context = block(x, length, tf.expand_dims(visible, 1), *pasts, training=False)
+            pasts = {name: state[name][:, index] for name in ("attention_past", "convolution_past")}
+            x, memory, context = block(x, view=view, **pasts, training=False)
             memories.append(memory[:, chunk:])
             contexts.append(context[:, chunk:])
         next_state = {
@@ -171,7 +170,7 @@ class Conformer(Encoder):
             "attention_past": tf.cast(tf.stack(memories, 1), tf.float32),
             "convolution_past": tf.cast(tf.stack(contexts, 1), tf.float32),
         }
-        return layers.zero_padding(x, length), length, next_state
+        return view.layout.unfold(x * view.layout.real), length, next_state
 
     def _embed(self, audio: tf.Tensor, audio_length: tf.Tensor, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
         features, length = self.front_end(audio, audio_length + self.lead_samples)
@@ -182,12 +181,23 @@ class Conformer(Encoder):
             x, length = x[:, 1:], length - 1
         return self.dropout(x, training=training), length
 
-    def _visible(self, x: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+    def _view(self, x: tf.Tensor, length: tf.Tensor, *, group: int = 1, visible: Any = None) -> layers.AttentionView:
+        layout = layers.Layout(x, length)
+        visible = self._visible(layout.frames, length) if visible is None else visible
+        return layers.AttentionView(
+            layout, visible, width=x.shape[-1], heads=self.settings.attention_heads, group=group
+        )
+
+    def _visible(self, frames: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
         """bool [B,1 or T,T]: the real frames, and of those, in a streaming model, the own and the last few chunks."""
-        frames = tf.shape(x)[1]
         visible = tf.expand_dims(layers.frame_mask(length, frames), 1)
         if not self.settings.streaming:
             return visible
         chunk = tf.range(frames) // self.settings.streaming.chunk_frames
         behind = tf.expand_dims(chunk, 1) - chunk
         return visible & (behind >= 0) & (behind <= self.settings.streaming.left_chunks)
+
+
+def _add(x: tf.Tensor, branch: tf.Tensor) -> tf.Tensor:
+    # Unlike `+`, this cannot broadcast, so its gradient adds nothing to the graph.
+    return tf.add_n([x, branch])

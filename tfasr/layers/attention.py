@@ -6,71 +6,86 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfasr.layers.masking import zero_padding
+from tfasr.layers.masking import Layout
+
+
+class AttentionView:
+    """The masks, positions and shapes that all attention layers of a stage share.
+
+    `visible` is bool [B,T or 1,P+T]: the keys that each frame may see, a stream's P past ones first.
+    With `group` above 1, that many neighbouring frames attend as one wide frame.
+    """
+
+    def __init__(self, layout: Layout, visible: tf.Tensor, *, width: int, heads: int, group: int = 1) -> None:
+        self.layout, self.group = layout, group
+        head_width = width * group // heads
+        self.scale = head_width**-0.5
+        self.by_head = tf.stack([layout.rows, -1, heads, head_width])
+        self.positions_by_head = [1, -1, heads, head_width]
+        # In float32, where the mask is finite: a row with no frames then gives a uniform mix and no NaN.
+        visible = visible[:, :, ::group] if group > 1 else visible
+        self.hidden = (1 - tf.cast(tf.expand_dims(visible, 1), tf.float32)) * -1e9
+
+        queries, keys = (layout.frames + group - 1) // group, tf.shape(visible)[2]
+        self.missing_frames = queries * group - layout.frames
+        span = keys + queries
+        distance = (keys - 1) * group + group // 2 - tf.range(span * group)
+        rates = (10000.0 ** (-np.arange(0, width, 2) / width)).astype(np.float32)
+        angles = tf.reshape(tf.cast(distance, tf.float32), [-1, 1]) * rates
+        self.positions = tf.concat([tf.sin(angles), tf.cos(angles)], 1) * self.scale
+
+        self._flat = tf.stack([layout.rows * heads, queries * span])
+        self._skipped, self._kept = tf.stack([0, queries - 1]), tf.stack([layout.rows * heads, queries * (span - 1)])
+        self._shifted = tf.stack([layout.rows * heads * queries, span - 1])
+        self._visible_part = tf.stack([layout.rows * heads * queries, keys])
+        self._scores = tf.stack([layout.rows, heads, queries, keys])
+
+    def by_key(self, by_distance: tf.Tensor) -> tf.Tensor:
+        """Scores [B,heads,Q,Q+K] for each distance to scores [B,heads,Q,K] for each key."""
+        # Query i needs column Q - 1 - i + j for key j. Reading the rows one element shorter shifts each by one more.
+        # The gradient of `tf.slice` is ten times as fast as that of indexing.
+        flat = tf.slice(tf.reshape(by_distance, self._flat), self._skipped, self._kept)
+        return tf.reshape(tf.slice(tf.reshape(flat, self._shifted), [0, 0], self._visible_part), self._scores)
 
 
 class RelativeAttention(keras.layers.Layer):
-    """[B,T,D] to [B,T,D]. With `group` above 1, that many neighbouring frames attend as one wide frame."""
-
-    def __init__(self, heads: int, *, group: int = 1, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.heads, self.group = heads, group
+    """Frames [B*T,D] to the same."""
 
     def build(self, x_shape: tuple[Any, ...]) -> None:
         self.width = x_shape[-1]
-        self.head_width = self.width * self.group // self.heads
         self.query_key_value = keras.layers.Dense(3 * self.width, dtype=self.dtype_policy)
         self.position = keras.layers.Dense(self.width, use_bias=False, dtype=self.dtype_policy)
         self.project = keras.layers.Dense(self.width, dtype=self.dtype_policy)
-        self.query_key_value.build(x_shape)
-        self.position.build((None, None, self.width))
-        self.project.build(x_shape)
+        for layer in (self.query_key_value, self.position, self.project):
+            layer.build(x_shape)
         self.content_bias = self.add_weight(shape=(self.width,), initializer="zeros", name="content_bias")
         self.position_bias = self.add_weight(shape=(self.width,), initializer="zeros", name="position_bias")
 
     def call(
-        self, x: tf.Tensor, length: tf.Tensor, visible: tf.Tensor, past: tf.Tensor | None = None
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """`visible` is bool [B,T or 1,P+T]: the keys that each frame may see, `past` [B,P,2D] first.
-
-        Also returns the keys and values [B,P+T,2D], whose last frames are a stream's next `past`.
-        """
-        frames = tf.shape(x)[1]
+        self, x: tf.Tensor, *, view: AttentionView, past: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """Given a stream's `past` keys and values [B,P,2D], also returns them with the new ones, [B,P+T,2D]."""
+        layout, memory = view.layout, None
         projected = self.query_key_value(x)
-        if self.group > 1:
-            missing = (self.group - frames % self.group) % self.group  # ONNX rounds negative integers the other way
-            projected = tf.pad(zero_padding(projected, length), [[0, 0], [0, missing], [0, 0]])
-            visible = visible[:, :, :: self.group]
-        query, memory = tf.split(projected, [self.width, 2 * self.width], axis=-1)
+        if view.group > 1:
+            projected = tf.pad(layout.unfold(projected * layout.real), [[0, 0], [0, view.missing_frames], [0, 0]])
+        query, key, value = tf.split(projected, 3, axis=-1)
         if past is not None:
-            memory = tf.concat([tf.cast(past, memory.dtype), memory], 1)
-        key, value = (self._split_heads(each) for each in tf.split(memory, 2, axis=-1))
+            memory = tf.concat([tf.cast(past, key.dtype), layout.unfold(tf.concat([key, value], 1))], 1)
+            key, value = tf.split(memory, 2, axis=-1)
 
-        scale = self.head_width**-0.5
-        scores = tf.matmul(self._split_heads((query + self.content_bias) * scale), key, transpose_b=True)
-        scores += self._position_scores(self._split_heads((query + self.position_bias) * scale), tf.shape(key)[2])
-        # In float32, where the mask is finite: a row with no frames then gives a uniform mix and no NaN.
-        hidden = (1 - tf.cast(tf.expand_dims(visible, 1), tf.float32)) * -1e9
-        weights = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + hidden), value.dtype)
-        mixed = tf.reshape(tf.transpose(tf.matmul(weights, value), [0, 2, 1, 3]), [tf.shape(x)[0], -1, self.width])
-        return self.project(mixed[:, :frames] if self.group > 1 else mixed), memory
+        content_query = _split_heads(tf.nn.bias_add(query, self.content_bias), view.by_head)
+        position_query = _split_heads(tf.nn.bias_add(query, self.position_bias), view.by_head)
+        by_content = tf.matmul(content_query, _split_heads(key * view.scale, view.by_head), transpose_b=True)
+        positions = _split_heads(self.position(view.positions), view.positions_by_head)
+        scores = tf.add_n([by_content, view.by_key(tf.matmul(position_query, positions, transpose_b=True))])
+        weights = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + view.hidden), value.dtype)
+        mixed = tf.transpose(tf.matmul(weights, _split_heads(value, view.by_head)), [0, 2, 1, 3])
+        if view.group > 1:
+            mixed = tf.slice(tf.reshape(mixed, [layout.rows, -1, self.width]), [0, 0, 0], layout.shape(self.width))
+        return self.project(tf.reshape(mixed, [-1, self.width])), memory
 
-    def _split_heads(self, x: tf.Tensor) -> tf.Tensor:
-        """[B,T,D] to [B,heads,T / group,head_width]."""
-        shape = tf.shape(x)
-        return tf.transpose(
-            tf.reshape(x, [shape[0], shape[1] // self.group, self.heads, self.head_width]), [0, 2, 1, 3]
-        )
 
-    def _position_scores(self, query: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
-        """[B,heads,Q,K]: each query against the embedding of its distance to each key."""
-        rows, queries = tf.shape(query)[0], tf.shape(query)[2]
-        span = keys + queries
-        distance = (keys - 1) * self.group + self.group // 2 - tf.range(span * self.group)
-        rates = (10000.0 ** (-np.arange(0, self.width, 2) / self.width)).astype(np.float32)
-        angles = tf.reshape(tf.cast(distance, tf.float32), [1, -1, 1]) * rates
-        embedding = self._split_heads(self.position(tf.concat([tf.sin(angles), tf.cos(angles)], -1)))
-        by_distance = tf.matmul(query, embedding, transpose_b=True)
-        # Query i needs column Q - 1 - i + j for key j. Reading the rows one element shorter shifts each by one more.
-        flat = tf.reshape(by_distance, [rows, self.heads, queries * span])[:, :, queries - 1 : queries * span - 1]
-        return tf.reshape(flat, [rows, self.heads, queries, span - 1])[:, :, :, :keys]
+def _split_heads(x: tf.Tensor, shape: Any) -> tf.Tensor:
+    """Frames to [B,heads,T / group,head width]."""
+    return tf.transpose(tf.reshape(x, shape), [0, 2, 1, 3])

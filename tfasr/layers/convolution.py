@@ -5,8 +5,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfasr.layers.masking import zero_padding
-from tfasr.layers.normalization import MaskedBatchNorm
+from tfasr.layers.masking import Layout, fold, zero_padding
+from tfasr.layers.normalization import LayerNorm, MaskedBatchNorm
+
+_BORDER = [[0, 0], [1, 1], [1, 1], [0, 0]]
 
 
 def halved(length: Any) -> Any:
@@ -35,7 +37,7 @@ class Subsampling(keras.layers.Layer):
             convolution.build((None, None, None, self.channels if index else 1))
             bins = halved(bins)
         self.flat_width = bins * self.channels
-        self.projection.build((None, None, self.flat_width))
+        self.projection.build((None, self.flat_width))
 
     def output_length(self, length: Any) -> Any:
         for _ in self.convolutions:
@@ -45,19 +47,25 @@ class Subsampling(keras.layers.Layer):
     def call(self, features: tf.Tensor, length: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         x = tf.expand_dims(features, -1)
         for convolution in self.convolutions:
-            x = convolution(tf.pad(zero_padding(x, length), [[0, 0], [1, 1], [1, 1], [0, 0]]))
-            length = halved(length)
-        return self.projection(tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], self.flat_width])), length
+            x, length = zero_padding(x, length), halved(length)
+            if isinstance(convolution, keras.layers.Conv2D):
+                # The op's own padding saves a copy, and a third of the gradient's time with oneDNN.
+                kernel, bias = (tf.cast(each, x.dtype) for each in (convolution.kernel, convolution.bias))
+                x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, 2, _BORDER), bias))
+            else:
+                x = convolution(tf.pad(x, _BORDER))
+        projected = self.projection(tf.reshape(x, [-1, self.flat_width]))
+        return tf.reshape(projected, [tf.shape(x)[0], tf.shape(x)[1], self.projection.units]), length
 
 
 class ConvolutionModule(keras.layers.Layer):
-    """Pointwise, gated, depthwise, norm, swish, pointwise: [B,T,D] to [B,T / stride,width]."""
+    """Pointwise, gated, depthwise, norm, swish, pointwise: frames [B*T,D] to [B*T / stride,width]."""
 
     def __init__(self, width: int, *, kernel_size: int, stride: int, norm: str, causal: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.width, self.kernel_size, self.stride, self.causal = width, kernel_size, stride, causal
         self.expand = keras.layers.Dense(2 * width)
-        self.norm = MaskedBatchNorm() if norm == "batch" else keras.layers.LayerNormalization(epsilon=1e-5)
+        self.norm = MaskedBatchNorm() if norm == "batch" else LayerNorm()
         self.project = keras.layers.Dense(width)
 
     def build(self, x_shape: tuple[Any, ...]) -> None:
@@ -69,23 +77,28 @@ class ConvolutionModule(keras.layers.Layer):
             name="kernel",
         )
         self.bias = self.add_weight(shape=(self.width,), initializer="zeros", name="bias")
-        self.norm.build((None, None, self.width))
-        self.project.build((None, None, self.width))
+        self.norm.build((None, self.width))
+        self.project.build((None, self.width))
 
     def call(
-        self, x: tf.Tensor, length: tf.Tensor, past: tf.Tensor | None = None, training: bool = False
+        self, x: tf.Tensor, *, layout: Layout, past: tf.Tensor | None = None, training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Also returns the depthwise convolution's input, whose last frames are a stream's next `past`."""
         value, gate = tf.split(self.expand(x), 2, axis=-1)
-        x = zero_padding(value * tf.sigmoid(gate), length)
+        x = layout.unfold(value * tf.sigmoid(gate) * layout.real)
         if past is None:
             right = 0 if self.causal else (self.kernel_size - 1) // 2
             context = tf.pad(x, [[0, 0], [self.kernel_size - 1 - right, right], [0, 0]])
         else:
             context = tf.concat([tf.cast(past, x.dtype), x], 1)
-        kernel = tf.reshape(self.kernel, [1, self.kernel_size, self.width, 1])
-        x = tf.squeeze(tf.nn.depthwise_conv2d(tf.expand_dims(context, 1), kernel, [1, 1, 1, 1], "VALID"), 1) + self.bias
+        # Time is the image's height: as its width, oneDNN's gradient is ten times as slow.
+        kernel = tf.reshape(self.kernel, [self.kernel_size, 1, self.width, 1])
+        x = tf.nn.depthwise_conv2d(tf.expand_dims(context, 2), kernel, [1, 1, 1, 1], "VALID")
+        x, length = tf.nn.bias_add(x, self.bias), layout.length
         if self.stride == 2:
             x, length = x[:, ::2], halved(length)
-        x = self.norm(x, length, training=training) if isinstance(self.norm, MaskedBatchNorm) else self.norm(x)
+        if isinstance(self.norm, MaskedBatchNorm):
+            x = fold(self.norm(tf.squeeze(x, 2), length, training=training))
+        else:
+            x = self.norm(fold(x), training=training)
         return self.project(keras.activations.silu(x)), context

@@ -14,3 +14,25 @@ def zero_padding(x: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
     for _ in range(x.shape.rank - 2):
         mask = tf.expand_dims(mask, -1)
     return x * tf.cast(mask, x.dtype)
+
+
+class Layout:
+    """How the frames [B,T,D] of a batch lie in a matrix [B*T,D].
+
+    Layers that work on the matrix need no reshaping, which would otherwise be most of a graph's nodes.
+    """
+
+    def __init__(self, x: tf.Tensor, length: tf.Tensor) -> None:
+        self.rows, self.frames, self.length = tf.shape(x)[0], tf.shape(x)[1], length
+        self.real = tf.reshape(tf.cast(frame_mask(length, self.frames), x.dtype), [-1, 1])
+
+    def shape(self, *last: int) -> tf.Tensor:
+        return tf.stack([self.rows, self.frames, *last])
+
+    def unfold(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(x, self.shape(x.shape[-1]))
+
+
+def fold(x: tf.Tensor) -> tf.Tensor:
+    """[...,D] to a matrix with D columns."""
+    return tf.reshape(x, [-1, x.shape[-1]])

@@ -1,11 +1,37 @@
-"""Batch normalization that ignores padding."""
+"""Layer normalization, and batch normalization that ignores padding."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfasr.layers.masking import zero_padding
+
+
+class LayerNorm(keras.layers.LayerNormalization):
+    """Keras' layer on frames [N,D], with the gradient by hand, which takes a quarter of the graph nodes."""
+
+    def __init__(self, epsilon: float = 1e-5, **kwargs: Any) -> None:
+        super().__init__(epsilon=epsilon, **kwargs)
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        def normalize(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+            centred = x - _row_means(x)
+            scale = tf.math.rsqrt(_row_means(tf.square(centred)) + self.epsilon)
+            unit = centred * scale
+
+            def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+                of_unit = upstream * gamma
+                of_x = (of_unit - _row_means(of_unit) - unit * _row_means(of_unit * unit)) * scale
+                return of_x, tf.reduce_sum(upstream * unit, 0), tf.reduce_sum(upstream, 0)
+
+            return unit * gamma + beta, gradient
+
+        arguments = [tf.cast(each, tf.float32) for each in (x, self.gamma, self.beta)]
+        # Outside training the gradient stays out of the graph, so that exports hold none.
+        y = tf.custom_gradient(normalize)(*arguments) if training else normalize(*arguments)[0]
+        return tf.cast(y, self.compute_dtype)
 
 
 class MaskedBatchNorm(keras.layers.Layer):
@@ -34,9 +60,11 @@ class MaskedBatchNorm(keras.layers.Layer):
     def call(self, x: tf.Tensor, length: tf.Tensor, training: bool = False) -> tf.Tensor:
         full = tf.cast(x, tf.float32)
         if training and self.trainable:
-            count = tf.maximum(_sum_over_replicas(tf.cast(tf.reduce_sum(length), tf.float32)), 1.0)
-            mean = _sum_over_replicas(tf.reduce_sum(zero_padding(full, length), [0, 1])) / count
-            variance = _sum_over_replicas(tf.reduce_sum(tf.square(zero_padding(full - mean, length)), [0, 1])) / count
+            rows = tf.reduce_sum(tf.cast(length > 0, tf.float32))
+            count = tf.maximum(_sum_over_replicas(tf.cast(tf.reduce_sum(length), tf.float32), rows), 1.0)
+            mean = _sum_over_replicas(tf.reduce_sum(zero_padding(full, length), [0, 1]), rows) / count
+            squares = tf.reduce_sum(tf.square(zero_padding(full - mean, length)), [0, 1])
+            variance = _sum_over_replicas(squares, rows) / count
             self.batches.assign(self.batches + 1)
             share = tf.maximum(1 / self.batches, 1 - self.momentum)
             self.moving_mean.assign(self.moving_mean + share * (mean - self.moving_mean))
@@ -46,6 +74,18 @@ class MaskedBatchNorm(keras.layers.Layer):
         return tf.cast((full - mean) * (tf.math.rsqrt(variance + 1e-5) * self.gamma) + self.beta, x.dtype)
 
 
-def _sum_over_replicas(value: tf.Tensor) -> tf.Tensor:
+def _row_means(x: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(x, 1, keepdims=True)
+
+
+def _sum_over_replicas(value: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """Each replica differentiates the mean loss of its own `rows`, so gradients that cross over are reweighted."""
     replica = tf.distribute.get_replica_context()
-    return value if replica is None or replica.num_replicas_in_sync == 1 else replica.all_reduce("SUM", value)
+    if replica is None or replica.num_replicas_in_sync == 1:
+        return value
+    total = replica.all_reduce("SUM", _with_gradient_times(1 / tf.maximum(rows, 1.0), value))
+    return _with_gradient_times(rows, total)
+
+
+def _with_gradient_times(factor: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    return tf.stop_gradient(x) + factor * (x - tf.stop_gradient(x))

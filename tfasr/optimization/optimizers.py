@@ -6,35 +6,34 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
-from tfasr.keras_private import adam_slots
+from tfasr.keras_private import DecayInUpdateStep, adam_slots
 from tfasr.optimization.schedules import Transformer
 
 Optimizer: TypeAlias = keras.optimizers.Optimizer
+Terms: TypeAlias = dict[str, tf.Tensor]
 _ADAM_DEFAULTS = {"beta_1": 0.9, "beta_2": 0.98, "epsilon": 1e-9}
 
 
-class _FusedAdam(keras.optimizers.Adam):
+class _FusedAdam(DecayInUpdateStep, keras.optimizers.Adam):
     """Keras' Adam through TensorFlow's one-op kernel. Spelled out, its update is most of a model's graph."""
 
-    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+    def shared_terms(self, learning_rate: Any) -> Terms:
+        step, rate = tf.cast(self.iterations, tf.float32) + 1, tf.cast(learning_rate, tf.float32)
+        beta1, beta2, epsilon = (tf.cast(each, tf.float32) for each in (self.beta_1, self.beta_2, self.epsilon))
+        powers = {"beta1_power": beta1**step, "beta2_power": beta2**step}
+        decay = rate * (self.weight_decay or 0.0)
+        return {"lr": rate, "decay": decay, "beta1": beta1, "beta2": beta2, "epsilon": epsilon, **powers}
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, terms: Terms) -> None:
+        terms = dict(terms)
+        decay = terms.pop("decay")
+        if self.decays(variable):
+            variable.assign_sub(variable * tf.cast(decay, variable.dtype), read_value=False)
         if self.amsgrad or variable.dtype != tf.float32 or isinstance(gradient, tf.IndexedSlices):
-            super().update_step(gradient, variable, learning_rate)
+            super().update_step(gradient, variable, terms["lr"])
             return
-        first, second = adam_slots(self, variable)
-        step = tf.cast(self.iterations, tf.float32) + 1
-        beta_1, beta_2 = tf.constant(self.beta_1, tf.float32), tf.constant(self.beta_2, tf.float32)
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=first.value.handle,
-            v=second.value.handle,
-            beta1_power=beta_1**step,
-            beta2_power=beta_2**step,
-            lr=tf.cast(learning_rate, tf.float32),
-            beta1=beta_1,
-            beta2=beta_2,
-            epsilon=self.epsilon,
-            grad=gradient,
-        )
+        first, second = (slot.value.handle for slot in adam_slots(self, variable))
+        tf.raw_ops.ResourceApplyAdam(var=variable.handle, m=first, v=second, grad=gradient, **terms)
 
 
 @keras.saving.register_keras_serializable(package="tfasr")
@@ -45,8 +44,8 @@ class Adam(_FusedAdam):
         super().__init__(learning_rate, **{**_ADAM_DEFAULTS, **kwargs})
         self.l2 = l2
 
-    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
-        super().update_step(gradient + self.l2 * variable if self.l2 else gradient, variable, learning_rate)
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, terms: Terms) -> None:
+        super().update_step(gradient + self.l2 * variable if self.l2 else gradient, variable, terms)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "l2": self.l2}
