@@ -58,3 +58,10 @@ def test_resampling_keeps_a_tone_and_removes_what_would_alias():
     np.testing.assert_allclose(resampled[200:-200], tone(440, 8000)[200:-200], atol=1e-3)
     with pytest.raises(AudioError, match="not 16"):
         audio.resample(resampled, 16, 8000)
+
+
+def test_what_may_be_a_batch_is_mixed_with_a_warning(caplog):
+    audio.from_array(np.zeros((2, 99))), audio.from_array(np.zeros((99, 3)))
+    assert not caplog.text
+    audio.from_array(np.zeros((3, 99)))
+    assert "pass a list" in caplog.text

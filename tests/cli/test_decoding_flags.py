@@ -28,3 +28,17 @@ def test_a_phrase_is_not_mistaken_for_a_file(phrase):
 def test_a_missing_file_is_not_mistaken_for_a_phrase(tmp_path):
     with pytest.raises(StorageError, match=r"names\.txt"):
         decoding_overrides(phrases=str(tmp_path / "names.txt"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.csv", 'boost,Phrase\n2,Keras\n1,"Smith, John"\n'),
+        ("p.csv", 'Keras;1,5\n"Smith, John";2\n'),
+        ("p.csv", 'Keras,"Smith, John"\n'),
+        ("p.tsv", 'phrase\n"Keras"\nSmith, John\n'),
+    ],
+)
+def test_a_table_of_phrases_loses_its_header_and_quotes(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert decoding_overrides(phrases=str(tmp_path / name))["phrases"] == ("Keras", "Smith, John")

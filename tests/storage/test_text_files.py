@@ -30,7 +30,7 @@ def test_lines_across_blocks_and_joined_files(tmp_path):
     ("content", "message"),
     [
         (b"plain\n" * 20_000 + "café".encode("cp1252"), "line 20001 is not UTF-8"),
-        (b"RIFF\x24\x00\x00\x00WAVEfmt ", "line 1 is not UTF-8"),
+        (b"RIFF\x24\x00\x00\x00WAVEfmt ", "line 1 holds a NUL"),
         (gzip.compress(b"some words\n" * 1000)[:-20], "cut short"),
         ("text".encode("utf-16")[:-1], "cut short|not UTF-8"),
         (b"a\n" + b"x" * 200_000, "line 2 is longer"),

@@ -1,5 +1,6 @@
 """Samples in memory: scaling, mixing and resampling."""
 
+import logging
 import numbers
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 import soxr
 
 from tfasr.errors import AudioError
+
+logger = logging.getLogger(__name__)
 
 MIN_RATE, MAX_RATE = 1_000, 768_000
 MAX_CHANNELS = 64
@@ -62,6 +65,12 @@ def from_array(array: Any, *, channel: int | None = None) -> np.ndarray:
     if array.ndim == 1:
         array = array[:, None]
     elif shape[0] < shape[1]:
+        if shape[0] > 2 and channel is None:
+            logger.warning(
+                "An array shaped %s is mixed as %d channels. For several recordings, pass a list.",
+                list(shape),
+                shape[0],
+            )
         array = array.T
     return to_mono(array, channel)
 

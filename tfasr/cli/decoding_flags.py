@@ -8,6 +8,8 @@ import typer
 from tfasr import storage
 from tfasr.errors import ConfigError
 
+_PHRASE_COLUMN = re.compile(r"(phrase|(hot|key)?word|term|text|name)s?", re.IGNORECASE)
+
 
 def _option(description: str, metavar: str) -> Any:
     return typer.Option(help=description, metavar=metavar, rich_help_panel="Decoding", show_default=False)
@@ -40,4 +42,18 @@ def _read_phrases(flag: str) -> tuple[str, ...]:
     named_like_a_file = re.search(r"\.(txt|lst|list|csv|tsv|gz)$", flag, re.IGNORECASE)
     is_file = named_like_a_file or ("," not in flag and flag and storage.exists(flag) and not storage.is_dir(flag))
     phrases = storage.read_lines(flag) if is_file else flag.split(",")
+    if table := re.search(r"\.(csv|tsv)(\.gz)?$", flag.lower()):
+        phrases = _table_phrases(list(phrases), table[1])
     return tuple(phrase.strip() for phrase in phrases if phrase.strip())
+
+
+def _table_phrases(lines: list[str], kind: str) -> list[str]:
+    """The column that a header names, or else every cell but the numbers beside a phrase."""
+    from tfasr.corpora.cells import split_cells
+
+    delimiter = "\t" if kind == "tsv" else ";" if all(";" in line for line in lines if line) else ","
+    rows = [[re.sub(r'^"(.*)"$', r"\1", cell) for cell in cells] for _, cells in split_cells(lines, delimiter)]
+    for column, name in enumerate(rows[0] if rows else ()):
+        if _PHRASE_COLUMN.fullmatch(name):
+            return [cells[column] for cells in rows[1:] if column < len(cells)]
+    return [cell for cells in rows for cell in cells if len(cells) == 1 or any(map(str.isalpha, cell))]

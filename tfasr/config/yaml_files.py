@@ -10,6 +10,8 @@ from tfasr import storage
 from tfasr.errors import ConfigError
 
 MOST_CHARACTERS, MOST_VALUES, DEEPEST = 1_000_000, 100_000, 30
+# Text copied from a web page has no-break spaces where YAML needs plain ones. Those inside a value stay.
+_LAYOUT = re.compile(r"^[ \xa0-]+|[:,][ \xa0]+|(?<![ \xa0])[ \xa0]++(?=[:#]|$)", re.MULTILINE)
 
 
 class _Loader(yaml.SafeLoader):
@@ -46,7 +48,8 @@ for _tag, _pattern in {
 
 
 def read_yaml(path: storage.PathLike) -> dict[str, Any]:
-    values = _parse(storage.read_text(path), str(path))
+    text = _LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), storage.read_text(path))
+    values = _parse(text, str(path))
     if not isinstance(values, dict):
         found = "is empty" if values is None else "holds no keys"
         raise ConfigError(f"{path} {found}. A config is YAML, with sections such as `model:` and `data:`.")

@@ -21,6 +21,7 @@ FREE_UNPACK_CHARACTERS = 1 << 25
 _BLOCK_CHARACTERS = 1 << 16
 # Undecodable bytes arrive as lone surrogates, so that their line can be named.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_JSON_START = re.compile(r'\ufeff?(\[ ?)?\{ ?"')
 
 
 def _encoding(head: bytes) -> str:
@@ -60,25 +61,31 @@ def _blocks(path: str) -> Iterator[str]:
 def read_lines(path: PathLike) -> Iterator[str]:
     """Each line without its end, empty ones too, in bounded memory."""
     path = as_string(path)
-    finished, rest = 0, ""
+    finished, size = 0, 0
+    rest: list[str] = []  # the unfinished line, in pieces
     for block in _blocks(path):
         if bad := _NOT_TEXT.search(block):
             line = finished + block.count("\n", 0, bad.start()) + 1
+            if bad[0] == "\0":
+                raise StorageError(f"{path} line {line} holds a NUL character. If it is a text file, remove that.")
             raise StorageError(
                 f"{path} line {line} is not UTF-8 or UTF-16 text. Save the file with the encoding UTF-8."
             )
         lines = block.split("\n")
-        lines[0] = rest + lines[0]
-        if len(lines[0]) > MAX_LINE_CHARACTERS:
-            raise StorageError(
-                f"{path} line {finished + 1} is longer than {MAX_LINE_CHARACTERS:,} characters. Is it the right file?"
-            )
-        rest = lines.pop()
-        finished += len(lines)
-        for each in lines:
-            yield each.removeprefix("\ufeff")  # on any line, since files get concatenated
-    if rest := rest.removeprefix("\ufeff"):
-        yield rest
+        rest.append(lines[0])
+        size += len(lines[0])
+        # `json.dump` writes a whole corpus on one line.
+        limit = MAX_TEXT_CHARACTERS if _JSON_START.match("".join(rest[:2])) else MAX_LINE_CHARACTERS
+        if size > limit:
+            raise StorageError(f"{path} line {finished + 1} is longer than {limit:,} characters. Is it the right file?")
+        if len(lines) > 1:
+            lines[0] = "".join(rest)
+            rest = [lines.pop()]
+            finished, size = finished + len(lines), len(rest[0])
+            for each in lines:
+                yield each.removeprefix("\ufeff")  # on any line, since files get concatenated
+    if last := "".join(rest).removeprefix("\ufeff"):
+        yield last
 
 
 def read_text(path: PathLike) -> str:
