@@ -149,3 +149,18 @@ def test_what_is_no_corpus_says_so(tmp_path):
     shutil.copy(tmp_path / "a.jsonl", tmp_path / "b.jsonl")
     with pytest.raises(DataError, match=r"Name one of them: a\.jsonl, b\.jsonl"):
         Manifest.read(tmp_path)
+
+
+def test_our_own_keys_count_in_any_case(tmp_path):
+    row = ROW | {"ID": "u", "Offset": 3, "Duration": 1.5, "Speaker": "other", "speaker": "s"}
+    [utterance] = Manifest.read(write(tmp_path / "m.jsonl", row))
+    assert utterance == Utterance("u", str(tmp_path / "a.wav"), "yes", 1.5, 3.0, "s", {"Speaker": "other"})
+
+
+def test_a_json_list_on_one_line_may_be_longer_than_other_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfasr.storage.text_files.MAX_LINE_CHARACTERS", 100_000)
+    path = write(tmp_path / "m.json", [ROW | {"text": "word " * 10_000}] * 5)
+    assert len(Manifest.read(path)) == 5
+    monkeypatch.setattr("tfasr.storage.text_files.MAX_TEXT_CHARACTERS", 200_000)
+    with pytest.raises(StorageError, match="longer than 200,000"):
+        Manifest.read(path)

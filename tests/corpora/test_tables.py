@@ -114,6 +114,7 @@ def test_a_guess_among_several_columns_is_announced(read, caplog):
         "wav,wrd,start,stop,duration\na.wav,x,32000,56000,1.5",
         "wav,wrd,start,end\na.wav,x,2,3.5",
         "wav,wrd,start_ms,end_ms\na.wav,x,2000,3500",
+        'wav,wrd,start_ms,duration_ms\na.wav,x,"2,000","1,500"',
         'wav,wrd,begin_time,end_time\na.wav,x,00:00:02.000,"0:03,5"',
     ],
 )
@@ -148,6 +149,9 @@ def test_lj_speech_uses_the_spoken_form(read, tmp_path, title, delimiter, end):
         ("a|a long sentence|bob\n", "which column is the transcript"),
         ("wav,wrd,start,stop\na.wav,x,0,16000\n", "seconds, milliseconds or samples"),
         ("wav,wrd,start,end,duration\na.wav,x,0,5,1\n", "does not last 1 s"),
+        ("path,label,said\na.wav,3,turn it on\n", "is the transcript 'label' or 'said'"),
+        ("wav,length,text\na.wav,24000,x\n", "length of 24000 in seconds, milliseconds or samples"),
+        ('wav,duration_ms,text\na.wav,"812,375",x\n', "a decimal one"),
         ("Dear diary\n", "not a manifest or a table"),
         ("\n", "is empty"),
         ("\u2028\n", "is empty"),
@@ -156,3 +160,9 @@ def test_lj_speech_uses_the_spoken_form(read, tmp_path, title, delimiter, end):
 def test_what_is_ambiguous_or_broken_names_its_cause(read, content, cause):
     with pytest.raises(DataError, match=f"t.csv.*{cause}"):
         read(content)
+
+
+def test_a_label_is_the_text_only_without_a_spoken_utterance(read):
+    assert read("path,label,utterance\na.wav,3,turn it on\nb.wav,1,off\n").texts == ["turn it on", "off"]
+    assert read("path,label,utterance\na.wav,yes,u1\n").texts == ["yes"]
+    assert read("path,label\na.wav,3\n").texts == ["3"]

@@ -10,6 +10,7 @@ import soundfile
 import tensorflow as tf
 
 from tfasr.cli.evaluate import evaluate as evaluate_command
+from tfasr.cli.score import score as score_command
 from tfasr.corpora import Manifest, Utterance
 from tfasr.errors import AudioError, ConfigError, DataError
 from tfasr.evaluation import evaluate
@@ -83,10 +84,13 @@ def test_the_command_on_an_export(export, exact, corpus, tmp_path, capsys):
     assert (summary["utterances"], summary["unreadable"], summary["loss"]) == (6, ["missing"], None)
     assert (summary["by"]["speaker"]["bob"]["utterances"], summary["by"]["room"]["hall"]["utterances"]) == (2, 5)
     rows = [json.loads(line) for line in hypotheses.read_text().splitlines()]
-    readable = [each for each in Manifest.read(corpus) if each.id != "missing"]
+    heard = [exact.texts[0], "", *exact.texts[1:], ""]
     assert [(row["id"], row["audio_filepath"], row["text"], row["pred_text"]) for row in rows] == [
-        (each.id, each.audio_filepath, each.text, text) for each, text in zip(readable, [*exact.texts, ""], strict=True)
+        (each.id, each.audio_filepath, each.text, text) for each, text in zip(Manifest.read(corpus), heard, strict=True)
     ]
+    score_command(corpus, str(hypotheses), as_json=True, normalize="lower")
+    scored = json.loads(capsys.readouterr().out)
+    assert all(scored[key] == summary[key] for key in ("wer", "words", "utterances", "unreadable"))
     assert "WER by room" in page.read_text() and page.read_text().count("data:audio/mpeg") == 2
 
     evaluate_command(export, corpus, batch_size=2, max_batches=2)

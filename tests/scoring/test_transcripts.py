@@ -4,6 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tfasr.corpora import Manifest
+from tfasr.corpora.transcript_files import read_transcripts
 from tfasr.errors import TfasrError
 from tfasr.scoring import Transcripts
 
@@ -17,9 +19,20 @@ FORMS = {
     "joined csv": 'id,text\nu1,"well, ""yes"" costs $5"\nid,text\n007,NA\nu3,\n',
     "headless csv": 'u1;"well, ""yes"" costs $5"\n007;NA\nu3;\n',
     "by file": 'path\tsentence\nclips/u1.mp3\twell, "yes" costs $5\nclips\\007.mp3\tNA\nu3.mp3\t\n',
+    "label": 'audio_file,label\nu1.wav,"well, ""yes"" costs $5"\n007.wav,NA\nu3.wav,\n',
+    "unknown header": 'datei\tsatz\nu1.wav\twell, "yes" costs $5\n007.wav\tNA\nu3.wav\t\n',
+    "three columns": 'u1.wav\t1.5\twell, "yes" costs $5\n007.wav\t2.5\tNA\nu3.wav\t0.5\t\n',
+    "lj speech": 'u1|$5|well, "yes" costs $5\n007|NA|NA\nu3||\n',
+    "hugging face": "\n".join(json.dumps({"audio": {"path": f"{k}.wav"}, "sentence": v}) for k, v in TEXTS.items()),
+    "timed words": "\n".join(json.dumps({"utt": k, "text": v, "words": [{"end": 1}]}) for k, v in TEXTS.items()),
+    "code fence": '```text\nu1 well, "yes" costs $5\n007 NA\nu3\n```\n',
     "json lines": "\n\n".join(map(json.dumps, ROWS)),
     "json list": json.dumps(ROWS, indent=2),
 }
+
+
+def transcripts_in(path, **options):
+    return Transcripts(read_transcripts(path, **options), source=str(path), **options)
 
 
 @pytest.fixture
@@ -27,7 +40,7 @@ def read(tmp_path):
     def read(content, **options):
         content = content if isinstance(content, str) else "\n".join(map(json.dumps, content))
         (tmp_path / "file").write_text(content)
-        return Transcripts.read(tmp_path / "file", **options)
+        return transcripts_in(tmp_path / "file", **options)
 
     return read
 
@@ -50,17 +63,20 @@ def test_one_file_can_hold_both_sides(read):
     ("content", "message"),
     [
         ("\n \n", "holds no transcripts"),
-        ("a x\nb y\na z\n", "1 duplicated ids: 'a' on lines 1 and 3"),
+        ("a x\nb y\na z\n", "1 duplicated ids: 'a' at line 1 and line 3"),
         ("a\t1.5\tx y\n", "line 1 has 3 cells"),
         ('id,text\na,"open\nb,x"\n', "line 2: a quoted cell runs past"),
         ("id\ttext\ttext\na\tx\ty", "two columns named 'text'"),
         ('{"id": "a", "text": "x"}\n{"id": "b", "te', "line 2 is not valid JSON"),
-        ('{"a": ' + "[" * 100_000, "line 1 is not valid JSON"),
+        ('{"a": ' + "[" * 100_000, "line 1: lists and objects are nested"),
         ([{"id": "a", "text": None}], "line 1: 'text' must be text"),
         ([{"text": "x"}], "line 1 has no 'id'"),
         ([{"id": "a", "pred_text": "x"}, {"id": "b", "text": "leaked"}], "line 2 has no 'pred_text'"),
+        ("id,text,errors\na,x,1\nTotal,,1\n", "line 3 is a row of totals"),
+        ("path,text\na.wav,x\nTotal,1\n", "line 3 names no audio"),
+        ([{"audio_filepath": "a.wav", "pred_text": "x"}, {"audio_filepath": "b.wav", "text": "y"}], "no 'pred_text'"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_bad_files_are_refused_by_line(read, content, message):
     with pytest.raises(TfasrError, match=message):
@@ -77,8 +93,6 @@ def test_unmatched_ids_are_reported(read, caplog):
 
 
 def test_rows_without_ids_are_named_as_a_manifest_names_them(read, tmp_path):
-    from tfasr.corpora import Manifest
-
     places = [("a/1.wav", None), ("b/1.wav", None), ("a/2.wav", 0), ("a/2.wav", 1.5)]
     transcripts = read([{"audio_filepath": path, "offset": offset, "text": "x"} for path, offset in places])
     assert list(transcripts.texts) == [utterance.id for utterance in Manifest.read(tmp_path / "file")]
@@ -90,6 +104,42 @@ def test_transcribed_files_match_a_manifest_with_other_ids(read):
     assert (pair.id, pair.hypothesis) == ("first", "heard")
 
 
+@pytest.mark.parametrize("first", ["id", "path"])
+def test_protective_quotes_go_and_a_file_name_in_a_text_stays(read, first):
+    assert read(f'{first}\ttext\na\t"Yes, sir."\n').texts == {"a": "Yes, sir."}
+    assert read("a\tplay song.mp3\nb\tno\nc\tyes\n").texts["a"] == "play song.mp3"
+
+
+@pytest.mark.parametrize("content", ["path,hyp\na.wav,heard\n", "wav,ref,Prediction\na.wav,said,heard\n"])
+def test_a_systems_output_is_a_hypothesis_but_no_transcript(read, tmp_path, content):
+    assert read(content, recognized=True).texts == {"a": "heard"}
+    if "said" in content:
+        assert read(content).texts == {"a": "said"}
+    else:
+        with pytest.raises(TfasrError, match="there is no 'text'"):
+            Manifest.read(tmp_path / "file")
+
+
+def test_segments_of_one_file_are_distinct(read):
+    assert read("file,start,end,text\na.wav,0,1,x\na.wav,1,2,y\n").texts == {"a": "x", "a@1.000": "y"}
+
+
+@pytest.mark.parametrize("name", ["speechbrain/ASR_dev.json", "speechbrain/ASR_train.csv", "lhotse/libri/cuts.json"])
+def test_a_corpus_reads_as_it_does_elsewhere(test_data, name):
+    path = test_data / "samples/manifests" / name
+    assert transcripts_in(path).texts == {each.id: each.text for each in Manifest.read(path)}
+
+
+def test_files_of_one_name_match_by_the_longest_ending_of_their_paths(read):
+    def rows(*paths):
+        return read([{"audio_filepath": f"{path}.wav", "text": path} for path in paths])
+
+    matched = rows("s1/a", "s2/a", "s2/b", "s3/a").match(rows("data/s2/a", "data/s1/a", "data/s2/b", "data/s4/a"))
+    assert [pair.hypothesis for pair in matched.pairs] == ["data/s1/a", "data/s2/a", "data/s2/b", ""]
+    assert (matched.missing_ids, matched.extra_ids) == (["s3/a"], ["data/s4/a"])
+    assert rows("s1/a").match(read("a.wav heard\n")).pairs[0].hypothesis == "heard"
+
+
 @given(
     form=st.sampled_from(list(FORMS.values())), at=st.integers(0, 80), junk=st.text('\t\n\x0b ,;|"{}[]#:a', max_size=6)
 )
@@ -97,6 +147,6 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, form, at, junk):
     path = tmp_path_factory.getbasetemp() / "damaged"
     path.write_text(form[:at] + junk + form[at + len(junk) :])
     try:
-        assert all(Transcripts.read(path).texts)
+        assert all(transcripts_in(path).texts)
     except TfasrError as error:
         assert str(path) in str(error)

@@ -51,7 +51,7 @@ def check(
     override: Annotated[
         list[str] | None, typer.Option("--override", "-o", metavar="KEY=VALUE", help="Change a setting of the recipe.")
     ] = None,
-    model: Annotated[str | None, typer.Option(help="Check against this trained model.")] = None,
+    model: Annotated[str | None, typer.Option(help="Check against this trained model, not an export.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as one JSON object.")] = False,
 ) -> None:
     """Decode every clip, describe the corpus, and name what is wrong. Exits with 1 if a clip cannot be read."""

@@ -1,9 +1,12 @@
 """`tfasr score`, and the flags and output that `tfasr evaluate` shares with it."""
 
 import json
+import logging
 from typing import Annotated, Any
 
 import typer
+
+logger = logging.getLogger(__name__)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 By = Annotated[
@@ -36,25 +39,28 @@ def score(
     ] = None,
 ) -> None:
     """Score transcripts against references, matched by id."""
-    from tfasr import storage
+    from tfasr.corpora.transcript_files import read_transcripts
     from tfasr.scoring import Score, Transcripts
 
+    def read(path: str, recognized: bool) -> Transcripts:
+        return Transcripts(read_transcripts(path, recognized=recognized), source=path, recognized=recognized)
+
     steps = normalization_steps(normalize)
-    if storage.is_dir(ref):
-        from tfasr.corpora import Manifest
-        from tfasr.scoring.scores import fields_of
+    references = read(ref, False)
+    systems = [read(path, True) for path in (hyp, baseline) if path is not None]
+    # Left out as in `evaluate`, and of both systems, since a paired test needs the same utterances.
+    unreadable = dict.fromkeys(name for system in systems for name in system.unreadable)
+    if unreadable:
+        logger.warning("%d clips are marked as unreadable, and left out.", len(unreadable))
 
-        references = Transcripts([(each.line, fields_of(each)) for each in Manifest.read(ref)], source=ref)
-    else:
-        references = Transcripts.read(ref)
+    def scored(system: Transcripts) -> tuple[Score, dict[str, list[str]]]:
+        pairs, missing, extra = references.match(system)
+        result = Score([pair for pair in pairs if pair.id not in unreadable], normalization=steps)
+        return result, {"missing_ids": missing, "extra_ids": extra}
 
-    def scored(path: str) -> tuple[Score, dict[str, list[str]]]:
-        pairs, missing, extra = references.match(Transcripts.read(path, recognized=True))
-        return Score(pairs, normalization=steps), {"missing_ids": missing, "extra_ids": extra}
-
-    result, unmatched = scored(hyp)
-    summary = result.summary(by=by or ()) | unmatched
+    result, unmatched = scored(systems[0])
+    summary = result.summary(by=by or ()) | unmatched | {"unreadable": list(unreadable)}
     if baseline is not None:
-        other, unmatched = scored(baseline)
+        other, unmatched = scored(systems[1])
         summary["baseline"] = result.compare(other) | unmatched
     print_summary(summary, as_json)

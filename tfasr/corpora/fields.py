@@ -11,12 +11,14 @@ from typing import Any
 from tfasr.errors import DataError
 
 OWN_NAMES = ("id", "audio_filepath", "text", "duration", "offset", "speaker", "audio_channel")
+_PREDICTIONS = "predtext prediction hypothesis hyp"  # a system's output, which only scoring takes for the text
 # Without case, spaces or punctuation. Where a row has several, the first listed wins and the others are kept as extras.
 _NAMES = {
     "id": "id uttid utteranceid utt key segmentid clipid",
     "audio_filepath": "audiofilepath wavfilename wav audiopath wavpath audiofile audiofilename wavfile filepath"
     " filename path audio file audiourl url clip recording",
-    "text": "text transcript transcription sentence wrd words normalizedtext txt trans reference groundtruth label",
+    "text": "text transcript transcription sentence wrd words normalizedtext txt trans reference groundtruth label"
+    f" ref {_PREDICTIONS}",
     "duration": "duration dur length",
     "offset": "offset starttime begintime start begin",
     "end": "endtime end stop",
@@ -34,20 +36,43 @@ _UNKNOWN = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d[\d.,]*|[.,]\d+)\s*(?:s|secs?|seconds)?")
 
 
-def _simplified(name: str) -> str:
+def simplified(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
 @functools.lru_cache(maxsize=64)
 def find_roles(names: tuple[str, ...]) -> dict[str, str]:
     """For each field that these column names or keys provide, the name that does."""
-    known = [(*found, name not in OWN_NAMES, name) for name in names if (found := _ROLES.get(_simplified(name)))]
+    known = [(*found, name not in OWN_NAMES, name) for name in names if (found := _ROLES.get(simplified(name)))]
     return {role: name for role, *_, name in sorted(known, reverse=True)}
 
 
 @functools.lru_cache(maxsize=64)
-def units_per_second(name: str) -> int:
-    return 1000 if _simplified(name).endswith(_MILLISECONDS) else 1
+def own_roles(names: tuple[str, ...]) -> dict[str, str]:
+    """As `find_roles`, for our own names alone, in any case."""
+    ranked = sorted(names, key=OWN_NAMES.__contains__)
+    return {role: name for name in ranked if (role := name.strip().lower()) in OWN_NAMES}
+
+
+@functools.lru_cache(maxsize=64)
+def is_prediction(name: str) -> bool:
+    return simplified(name) in _PREDICTIONS.split()
+
+
+@functools.lru_cache(maxsize=64)
+def _units_per_second(name: str) -> int:
+    return 1000 if simplified(name).endswith(_MILLISECONDS) else 1
+
+
+def to_seconds(value: Any, name: str) -> float | None:
+    """A time in the unit that its name states."""
+    units = _units_per_second(name)
+    if units > 1 and isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", value):
+        if re.fullmatch(r"\d{3},\d{3}", value):  # both readings are likely times
+            raise DataError(f"is the comma of '{name}' {value} a decimal one? Write the number without a comma.")
+        value = value.replace(",", "")
+    number = to_number(value, name)
+    return number and number / units
 
 
 def to_string(value: Any, name: str) -> str:

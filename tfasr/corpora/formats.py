@@ -24,11 +24,12 @@ _MAIN_LISTS = ("metadata", "validated", "cuts")
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".arrow", ".zip", ".tar", ".tgz")
 
 
-def read_utterances(path: str) -> list[Utterance]:
-    return _read_folder(path) if storage.is_dir(path) else _read_file(path)
+def read_utterances(path: str, *, recognized: bool = False) -> list[Utterance]:
+    """With `recognized`, a system's output may stand in for a transcript."""
+    return _read_folder(path) if storage.is_dir(path) else _read_file(path, recognized)
 
 
-def _read_file(path: str) -> list[Utterance]:
+def _read_file(path: str, recognized: bool = False) -> list[Utterance]:
     folder, name = storage.parent(storage.absolute(path)), storage.name(path).lower().removesuffix(".gz")
     if is_audio_name(name) or name.endswith(_OTHER_FORMATS):
         raise DataError(
@@ -41,7 +42,7 @@ def _read_file(path: str) -> list[Utterance]:
         return make_utterances(layouts.read_sphinx(stem), storage.parent(folder))
     if name.endswith(".trans.txt"):
         return make_utterances(layouts.read_librispeech(path), folder)
-    return make_utterances(_read_list(path, name), folder)
+    return make_utterances(_read_list(path, name), folder, recognized)
 
 
 def _read_list(path: str, name: str) -> Iterator[Row]:

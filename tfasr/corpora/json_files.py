@@ -96,7 +96,8 @@ def _entries(value: Any) -> list[Any]:
     if value and all(isinstance(each, dict) for each in value.values()):
         return [{"id": name} | each for name, each in value.items()]
     lists = [each for each in value.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
-    is_row = "id" in value or "audio_filepath" in find_roles(tuple(value))
+    roles = find_roles(tuple(value)).keys()
+    is_row = "id" in value or "audio_filepath" in roles or {"id", "text"} <= roles
     return lists[0] if len(lists) == 1 and not is_row else [value]
 
 

@@ -33,7 +33,7 @@ class Manifest(Sequence[Utterance]):
         # JSON can hold half a surrogate pair, which UTF-8 cannot. It goes back as the escape it came from.
         with storage.staged(path) as staged, opener(staged, "wt", encoding="utf-8", errors="backslashreplace") as file:
             for utterance in self:
-                file.write(json.dumps(_row(utterance, folder), ensure_ascii=False) + "\n")
+                file.write(json.dumps(as_row(utterance, folder), ensure_ascii=False) + "\n")
 
     @property
     def texts(self) -> list[str]:
@@ -60,7 +60,8 @@ class Manifest(Sequence[Utterance]):
         return f"<Manifest of {len(self)} utterances from {self.source}>"
 
 
-def _row(utterance: Utterance, folder: str) -> dict[str, Any]:
+def as_row(utterance: Utterance, folder: str = "") -> dict[str, Any]:
+    """The utterance as a manifest in `folder` holds it."""
     known = {
         "id": utterance.id,
         "audio_filepath": storage.absolute(utterance.audio_filepath).removeprefix(folder),

@@ -17,7 +17,7 @@ from tfasr.errors import DataError
 logger = logging.getLogger(__name__)
 
 MAX_COLUMNS = 1000
-_DELIMITERS = "\t|;,"
+DELIMITERS = "\t|;,"
 _SAMPLED_LINES = 200
 _ADD_HEADER = "Put a header above the rows that names the columns 'audio_filepath' and 'text'."
 
@@ -78,12 +78,12 @@ def _named(header: Sequence[str]) -> list[str]:
 
 
 def _find_layout(lines: list[str], source: str) -> _Layout:
-    filled = (number for number, line in enumerate(lines, 1) if line.strip(_DELIMITERS + " "))
+    filled = (number for number, line in enumerate(lines, 1) if line.strip(DELIMITERS + " "))
     head = lines[: max(itertools.islice(filled, _SAMPLED_LINES), default=0)]
     if not any(map(str.strip, head)):
         raise DataError(f"{source} is empty.")
     samples = {}
-    for delimiter in _DELIMITERS:
+    for delimiter in DELIMITERS:
         rows = [(line, cells) for line, cells in split_cells(head, delimiter) if len(cells) > 1]
         for line, cells in rows:
             if len(cells) > MAX_COLUMNS or any(map(is_audio_name, cells)):
@@ -120,7 +120,7 @@ def _from_header(header: list[str], delimiter: str, line: int, source: str) -> _
 def _warn_of_skipped(head: list[str], first_line: int, source: str) -> None:
     """With no header that we know, a line above the data may be a row that we failed to recognize."""
     for number, line in enumerate(head[: first_line - 1], 1):
-        if line.strip(_DELIMITERS + " "):
+        if line.strip(DELIMITERS + " "):
             logger.warning("%s line %d is taken as a title or header: %s", source, number, reprlib.repr(line))
 
 

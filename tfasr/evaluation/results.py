@@ -22,6 +22,7 @@ class Evaluation:
     recognition_seconds: float
     loss: float | None
     loss_utterances: int
+    corpus: Sequence[Utterance]  # the unreadable clips too
 
     def summary(self, *, by: Iterable[str] = ()) -> dict[str, Any]:
         """The score's summary with the loss and the speed, ready for JSON."""
@@ -35,9 +36,14 @@ class Evaluation:
         }
 
     def write_hypotheses(self, path: storage.PathLike) -> None:
-        """The corpus as a manifest, each row with its `pred_text`."""
-        rows = zip(self.utterances, self.hypotheses, strict=True)
-        Manifest(dataclasses.replace(each, extra=each.extra | {"pred_text": text}) for each, text in rows).write(path)
+        """The corpus as a manifest, each row with its `pred_text`. A mark keeps unreadable ones out of `score`."""
+        heard = dict(zip(self.utterances, self.hypotheses, strict=True))
+        rows = []
+        for each in self.corpus:
+            extra = {name: value for name, value in each.extra.items() if name != "unreadable"}
+            extra |= {"pred_text": heard[each]} if each in heard else {"pred_text": "", "unreadable": True}
+            rows.append(dataclasses.replace(each, extra=extra))
+        Manifest(rows).write(path)
 
     def write_report(self, path: storage.PathLike, *, title: str = "Evaluation", by: Iterable[str] = ()) -> None:
         """One HTML page, which holds the audio of the worst utterances."""

@@ -60,7 +60,7 @@ def evaluate(
     whole = [each for each, duration in zip(kept, durations, strict=True) if 0 < duration <= recognizer.max_seconds]
     mean_loss, counted = _loss(recognizer, whole) if loss and whole else (None, 0)
     score = Score(pairs, normalization=steps)
-    return Evaluation(kept, hypotheses, durations, score, clips.unreadable, seconds, mean_loss, counted)
+    return Evaluation(kept, hypotheses, durations, score, clips.unreadable, seconds, mean_loss, counted, utterances)
 
 
 def _pools(clips: Clips, sample_rate: int, batch_size: int) -> Iterator[list[tuple[Utterance, np.ndarray]]]:

@@ -2,17 +2,19 @@
 
 import logging
 import posixpath
+import re
 import reprlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-from tfasr import storage
 from tfasr.errors import DataError
 from tfasr.scoring.scores import Pair
-from tfasr.scoring.transcript_files import Row, read_rows
 
 logger = logging.getLogger(__name__)
+
+Row = tuple[int, Mapping[str, Any]]  # a line number, or 0 within a JSON list, and the fields of a manifest's row
+_AUDIO_SUFFIX = re.compile(r"\.(wav|flac|mp3|ogg|opus|m4a|sph)$", re.IGNORECASE)
 
 
 class Matched(NamedTuple):
@@ -27,15 +29,14 @@ def _text(value: Any, name: str, where: str) -> str:
     return str(value)
 
 
-def _recording_names(rows: Iterable[Mapping[str, Any]]) -> list[str]:
-    """The ids that a manifest gives rows without one: the file's bare name, or its path where names clash."""
-    paths = []
-    for row in rows:
-        path = posixpath.splitext(str(row.get("audio_filepath") or "").replace("\\", "/").partition("?")[0])[0]
-        offset = row.get("offset")
-        paths.append(f"{path}@{offset:.3f}" if path and isinstance(offset, int | float) and 0 < offset < 1e12 else path)
-    counts = Counter(map(posixpath.basename, paths))
-    return [path if counts[posixpath.basename(path)] > 1 else posixpath.basename(path) for path in paths]
+def _endings(name: str, fields: Mapping[str, Any]) -> list[str]:
+    """Each ending of a row's audio path, longest first, spelled as a manifest spells the ids that it derives."""
+    path = fields.get("audio_filepath") or (name if _AUDIO_SUFFIX.search(name) else None)
+    if not isinstance(path, str):
+        return [name]
+    stem, offset = posixpath.splitext(path.replace("\\", "/").partition("?")[0])[0], fields.get("offset")
+    parts = (f"{stem}@{offset:.3f}" if offset and isinstance(offset, float) else stem).split("/")[-32:]
+    return ["/".join(parts[first:]) for first in range(len(parts))]
 
 
 class Transcripts:
@@ -50,29 +51,31 @@ class Transcripts:
         self.source = source
         self.texts: dict[str, str] = {}
         self.fields: dict[str, Mapping[str, Any]] = {}
-        lines: dict[str, int] = {}
+        places: dict[str, str] = {}
         repeats = []
-        for (line, values), recording in zip(rows, _recording_names(values for _, values in rows), strict=True):
-            where = f"{source} line {line}"
-            given = values.get("id")
-            name = (recording if given in (None, "") else _text(given, "id", where)).strip()
+        for number, (line, values) in enumerate(rows, 1):
+            place = f"line {line}" if line else f"entry {number}"
+            where = f"{source} {place}"
+            name = _text(values.get("id", ""), "id", where).strip()
             if not name or key not in values:
                 lacking = f"'{key}'" if name else "'id' or 'audio_filepath'"
                 raise DataError(f"{where} has no {lacking}, only {reprlib.repr(values)}. Add it, or remove the line.")
-            if name in lines:
-                repeats.append(f"{reprlib.repr(name)} on lines {lines[name]} and {line}")
-            lines[name], self.texts[name], self.fields[name] = line, _text(values[key], key, where), values
+            if name in places:
+                repeats.append(f"{reprlib.repr(name)} at {places[name]} and {place}")
+            places[name], self.texts[name], self.fields[name] = place, _text(values[key], key, where), values
         if repeats:
             raise DataError(f"{source} has {len(repeats)} duplicated ids: {_some(repeats)}. Give each row its own.")
 
-    @classmethod
-    def read(cls, path: storage.PathLike, *, recognized: bool = False) -> Self:
-        """Reads a manifest, a table or Kaldi's `id words` lines, told apart by content."""
-        return cls(read_rows(path), source=str(path), recognized=recognized)
+    @property
+    def unreadable(self) -> list[str]:
+        """The ids that `tfasr evaluate` left out of its score, because it could not read their audio."""
+        return [name for name, fields in self.fields.items() if fields.get("unreadable") is True]
 
     def match(self, hypotheses: "Transcripts") -> Matched:
         """Pairs these references with `hypotheses` by id, and warns of the ids that only one side has."""
-        partners = {name: name for name in self.texts if name in hypotheses.texts} or self._by_recording(hypotheses)
+        partners = {name: name for name in self.texts if name in hypotheses.texts}
+        if len(partners) < min(len(self.texts), len(hypotheses.texts)):
+            partners |= self._by_recording(hypotheses, partners)
         if not partners:
             raise DataError(
                 f"No id is in both files: {self.source} has {_some(map(reprlib.repr, self.texts))}, and"
@@ -91,11 +94,21 @@ class Transcripts:
         ]
         return Matched(pairs, missing, extra)
 
-    def _by_recording(self, hypotheses: "Transcripts") -> dict[str, str]:
-        """For the output of `tfasr transcribe`, which knows the audio files and not the manifest's ids."""
-        theirs = dict(zip(_recording_names(hypotheses.fields.values()), hypotheses.texts, strict=True))
-        ours = dict(zip(_recording_names(self.fields.values()), self.texts, strict=True))
-        return {name: theirs[recording] for recording, name in ours.items() if recording and recording in theirs}
+    def _by_recording(self, hypotheses: "Transcripts", by_id: Mapping[str, str]) -> dict[str, str]:
+        """Pairs the other rows by the longest ending that their audio paths share, if no third row has it too."""
+        ours, theirs = ({name: _endings(name, row) for name, row in side.fields.items()} for side in (self, hypotheses))
+        our_counts, their_counts = (Counter(each for row in side.values() for each in row) for side in (ours, theirs))
+        owners = {ending: name for name, endings in theirs.items() for ending in endings}
+        partners = {}
+        for name, endings in ours.items():
+            ending = next((each for each in endings if each in owners), "")
+            if our_counts[ending] == their_counts[ending] == 1 and ending:
+                other = owners[ending]
+                # Where the files share ids, two ids that people chose mean two utterances, whatever their audio.
+                is_derived = name in endings or other in theirs[other]
+                if name not in by_id and other not in by_id and (is_derived or not by_id):
+                    partners[name] = other
+        return partners
 
 
 def _some(names: Iterable[str]) -> str:
