@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tfasr.cli.lm import app
-from tfasr.errors import ConfigError, DataError
+from tfasr.errors import ConfigError, DataError, ModelError
 from tfasr.language_models import load_lm
 from tfasr.models import SpeechModel
 from tfasr.tokenizers import CharacterTokenizer
@@ -70,3 +70,10 @@ def test_an_lstm_learns(model):
 def test_mistakes_are_named_before_the_slow_part(arguments, error, message):
     with pytest.raises(error, match=message):
         run(*arguments.split())
+
+
+@pytest.mark.parametrize("flag", ["--tokens", "--type=lstm"])
+def test_an_export_cannot_tokenize(tmp_path, flag):
+    (tmp_path / "model.onnx").touch()
+    with pytest.raises(ModelError, match="is an export"):
+        run("train", "text.txt", "lm", "--model", "model.onnx", flag)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from tfasr.config.decoding import DecodingSettings
 from tfasr.decoding import ctc_beam_search
-from tfasr.language_models import make_scorer, measure_perplexity, train_ngram
+from tfasr.language_models import load_lm, make_scorer, measure_perplexity, train_ngram
 from tfasr.language_models.bonuses import LIMITED_REWARD, spell_phrases
-from tfasr.language_models.ngram_scorers import SPELLING_COST
+from tfasr.language_models.ngram_scorers import SPELLING_COST, is_over_tokens
 from tfasr.language_models.perplexity import score_tokens
 from tfasr.tokenizers import CharacterTokenizer, SentencePieceTokenizer
 
@@ -139,3 +139,17 @@ def test_a_phrase_wins_against_the_lm_once_and_only_where_it_was_nearly_heard(wo
     settings = {"lm": words, "phrases": ["Keras", "Wi-Fi", "catastrophe"], "phrase_boost": boost}
     assert heard("the caras sat", "the keras sat", **settings) == "the keras sat"
     assert heard("the cat sat", "the catasat", **settings) == "the cat sat"
+
+
+def test_a_word_ngram_of_text_without_spaces_is_named(tmp_path, caplog):
+    train_ngram(["你好 世界"], tmp_path / "lm", order=2)
+    train_ngram(["one", "two"], tmp_path / "lm", order=2)
+    assert not caplog.text
+    train_ngram(["你好世界", "你好"], tmp_path / "lm", order=2)
+    make_scorer(DecodingSettings(lm=tmp_path / "lm"), CharacterTokenizer.train(["你好世界"]))
+    assert "Train one over tokens" in caplog.text and "only if the model writes spaces" in caplog.text
+
+
+def test_marks_for_noise_leave_a_character_ngram_over_tokens(tmp_path):
+    train_ngram([" ".join(string.ascii_lowercase) + " | [NOISE] SIL"], tmp_path / "lm", order=2)
+    assert is_over_tokens(load_lm(tmp_path / "lm"))

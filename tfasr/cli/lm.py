@@ -51,8 +51,11 @@ def train(
 
     tokenizer = None
     if model:
+        from tfasr.exporting import is_export
         from tfasr.loading import load_any
 
+        if over_tokens and is_export(model):
+            raise ModelError(f"{model} is an export, which cannot turn text into tokens. Give the .keras model.")
         tokenizer = load_any(model).tokenizer
         texts = [tokenizer.normalize(each) for each in texts]
         dev_texts = dev_texts and [tokenizer.normalize(each) for each in dev_texts]

@@ -133,4 +133,9 @@ def _mark_edges(characters: str) -> str:
 
 def _edge_beside(character: str) -> str:
     """A phrase must not begin or end inside a word, unless its script does not show where words do."""
-    return "" if unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS) else _EDGE
+    return "" if is_unspaced(character) else _EDGE
+
+
+def is_unspaced(word: str) -> bool:
+    """Whether it starts in a script that is written without spaces between words."""
+    return unicodedata.name(word[0], "").startswith(_UNSPACED_SCRIPTS)

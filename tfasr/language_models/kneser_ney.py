@@ -13,6 +13,7 @@ import numpy as np
 from tfasr import storage, text
 from tfasr.errors import ConfigError, DataError
 from tfasr.language_models.arpa import END, START, UNKNOWN
+from tfasr.language_models.bonuses import is_unspaced
 from tfasr.language_models.ngram_scorers import token_names
 
 if TYPE_CHECKING:
@@ -43,6 +44,11 @@ def train_ngram(
     if isinstance(texts, str):
         raise ConfigError("An n-gram is trained on a list of texts, not on one string. Pass `manifest.texts`.")
     words, stream = _number_words(texts, tokenizer)
+    if not tokenizer and _lacks_spaces(words, stream[:10_000]):
+        logger.warning(
+            "This text has no spaces between its words, so an n-gram over words learns only whole phrases. "
+            "Train one over tokens: `--tokens`, or `unit: tokens` in a recipe."
+        )
     levels = _count(stream, len(words), order)
     if len(levels) < order:
         logger.warning("No sentence is long enough for %d-grams, so the order is %d.", order, len(levels))
@@ -64,6 +70,13 @@ def _number_words(texts: Iterable[str], tokenizer: "Tokenizer | None") -> tuple[
     if not stream:
         raise DataError("There is no text to train a language model on: every line is empty.")
     return list(ids), np.frombuffer(stream, np.int32)
+
+
+def _lacks_spaces(words: list[bytes], stream: np.ndarray) -> bool:
+    """Whether the script is one like Chinese, and nobody has divided the text into words."""
+    used = [words[index].decode() for index in stream[stream > _END_ID]]
+    undivided = len(used) < 1.5 * np.count_nonzero(stream == _START_ID) or sum(map(len, used)) > 6 * len(used)
+    return undivided and 2 * sum(map(is_unspaced, used)) > len(used)
 
 
 def sentence_words(sentence: str) -> list[bytes]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfasr.language_models.arpa import END, START, UNKNOWN, UNKNOWN_ID, Context, NgramModel
+from tfasr.language_models.bonuses import is_unspaced
 
 if TYPE_CHECKING:
     from tfasr.tokenizers import Tokenizer
@@ -20,6 +21,7 @@ SPELLING_COST = 3.3  # of each character of an unknown word: the log-probability
 _CACHE_SIZE = 1 << 16
 _BOUNDARY = "▁".encode()
 _BOUNDARY_NAMES = (_BOUNDARY, b"<space>", b"|")
+_MARKS = b"<[!+"  # how entries for noise and silence begin
 _IMPOSSIBLE = -225.0  # log10 values of -99 and below stand for "never"
 
 # The words so far, the letters of the word in progress, and the score paid in advance for that word.
@@ -44,7 +46,9 @@ def is_over_tokens(model: NgramModel) -> bool:
     if any(word.startswith(_BOUNDARY) for word in entries):
         return True
     has_boundary = any(name in model.ids for name in _BOUNDARY_NAMES)
-    return all(len(word.decode()) == 1 for word in entries) and (has_boundary or len(entries) > 100)
+    # An alphabet may come with marks such as [NOISE], and a few bare ones such as SIL.
+    sizes = [len(word.decode()) for word in entries if len(word) == 1 or word[:1] not in _MARKS]
+    return sizes.count(1) >= 0.9 * len(sizes) and (has_boundary or len(sizes) > 100)
 
 
 class _NgramScorer:
@@ -156,6 +160,12 @@ class WordNgramScorer(_NgramScorer):
     def _warn_of_mismatch(self, tokenizer: "Tokenizer", source: str) -> None:
         words = [unicodedata.normalize("NFC", word.decode()) for word in self._commonest()]
         alphabet = b"".join(tokenizer.piece_bytes).decode(errors="ignore")
+        if 2 * sum(map(is_unspaced, words)) > len(words):
+            logger.warning(
+                "%s is an n-gram over words, so it helps only if the model writes spaces between them. "
+                "Otherwise use one over tokens.",
+                source,
+            )
         if all(tokenizer.decode(tokenizer.encode(word)) == word for word in words):
             return
         folded = set(self._fold(alphabet))
@@ -172,5 +182,5 @@ class WordNgramScorer(_NgramScorer):
 
 def _case_folding(words: list[bytes]) -> Callable[[str], str]:
     """Turns text into the case of a vocabulary that has only one. Marks such as <sil> and [NOISE] do not count."""
-    joined = b"".join(word for word in words if word[:1] not in b"<[!+").decode()
+    joined = b"".join(word for word in words if word[:1] not in _MARKS).decode()
     return str.lower if joined.islower() else str.upper if joined.isupper() else str
