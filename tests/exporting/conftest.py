@@ -26,7 +26,7 @@ EFFICIENT = {
     "attention_group": 3,
     "norm": "batch",
     "front_end": {"mels": 20},
-    "subsampling": {"channels": 4, "depthwise": True},
+    "subsampling": {"factor": 8, "channels": 4, "depthwise": True},
 }
 TRANSDUCER = {"prediction_width": 16, "joint_width": 16}
 MODELS = {
@@ -45,6 +45,8 @@ def make_model():
         keras.utils.set_random_seed(3)
         encoder, heads = MODELS[kind]
         tokenizer = tfasr.CharacterTokenizer.train(["ab é好"])
+        if kind == "efficient":
+            tokenizer = tfasr.SentencePieceTokenizer.train(["ab ba"], vocab_size=270, byte_fallback=True)
         model = tfasr.SpeechModel(tokenizer, encoder=encoder, heads=heads, sample_rate=RATE, **options)
         model.make()
         return model

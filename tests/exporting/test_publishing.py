@@ -11,6 +11,7 @@ import tensorflow as tf
 from typer.testing import CliRunner
 
 import tfasr
+from tests.support import tiny_model, write_tones
 from tfasr import exporting, storage
 from tfasr.cli import app
 from tfasr.errors import ConfigError, DataError, ModelError
@@ -103,6 +104,23 @@ def test_what_only_a_saved_model_can_hold_is_refused(make_model, live, tmp_path,
     with pytest.raises(ModelError, match=r"pip install 'tfasr\["):
         live("plain").export(tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_stored_beam_and_an_unreadable_clip_are_named_and_the_export_stays(tmp_path, caplog):
+    manifest, model = write_tones(tmp_path, ["a", "b"]), Says(lambda: "a")
+    (tmp_path / "1.wav").write_bytes(b"junk")
+    model.decoding = model.decoding.replace(beam_size=4)
+    result = model.export(tmp_path / "out", data=manifest).comparison
+    assert (result.utterances, result.exported_wer, said(tmp_path / "out")) == (1, 0, "a")
+    assert "Leaving clip1 out" in caplog.text and "beam of 4" in caplog.text
+
+
+def test_a_transducer_that_never_gives_a_blank_ends(babble, tmp_path):
+    model = tiny_model(["transducer"])
+    model.heads["transducer"].joint.bias.assign(np.eye(model.tokenizer.vocab_size)[0] * -1e4)
+    model.export(tmp_path / "out")
+    (decoded,) = load_any(tmp_path / "out").decode(pad([babble(4000)]))
+    assert len(decoded.tokens) == 5 * model.encoder.output_length(4000)
 
 
 def test_a_mistyped_model_path_writes_nothing(tmp_path):

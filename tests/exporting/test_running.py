@@ -63,6 +63,15 @@ def test_the_stream_signature_takes_a_batch(loaded, babble, format):
     assert [tuple(row[row > 0]) for row in np.hstack(tokens)] == [each.tokens for each in model.decode(pad(audio))]
 
 
+@pytest.mark.parametrize("format", ["litert", "onnx"])
+def test_byte_fallback_text_survives(live, loaded, babble, format):
+    tokenizer, model, inputs = live("efficient").tokenizer, loaded("efficient", format), pad([babble(24000)])
+    assert model.tokenizer.decode(tokenizer.encode("ab 你好 नमस्ते")) == "ab 你好 नमस्ते"
+    (decoded,) = model.decode(inputs)
+    assert any(tokenizer.piece_bytes[token] >= b"\x80" for token in decoded.tokens)
+    assert decoded.text == live("efficient").decode(inputs)[0].text
+
+
 def test_the_export_of_a_full_context_model_buffers(loaded, babble):
     asr = tfasr.Recognizer(loaded("efficient", "onnx"))
     stream = asr.stream(sample_rate=8000)

@@ -158,3 +158,8 @@ def test_the_real_model_transcribes_a_clip(test_data):
     transcript = tfasr.Recognizer(REAL).transcribe(test_data / "speech/ljspeech/wavs/LJ001-0002.wav")
     assert transcript.text == "IN BEING COMPARATIVELY MODERN"
     assert 0 <= transcript.words[0].start < 0.2 < 1.6 < transcript.words[-1].end <= transcript.duration
+
+
+def test_a_vocabulary_with_a_byte_order_mark(folder):
+    (folder / "vocab.json").write_text((folder / "vocab.json").read_text(), "utf-8-sig")
+    assert tfasr.load(folder).tokenizer.encode("ab c?") == [5, 6, 4, 7, 3]

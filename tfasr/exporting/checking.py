@@ -1,17 +1,20 @@
 """Comparing an export with the live model."""
 
 import dataclasses
+import logging
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfasr.corpora import Manifest
-from tfasr.errors import ModelError
+from tfasr.errors import AudioError, ModelError
 from tfasr.exporting.chunks import ChunkDecoder, read_paths
 from tfasr.exporting.running import ExportedModel
 from tfasr.exporting.servable import WHOLE, Arrays, Servable, Signature, Tensors
 from tfasr.scoring import Pair, Score
+
+logger = logging.getLogger(__name__)
 
 # The largest difference between two scores, in natural-log units. int8 is held to a share of their size instead.
 TOLERANCES = {"float32": 0.01, "float16": 0.25, "bfloat16": 1.0}
@@ -40,17 +43,24 @@ def check(model: Servable, exported: ExportedModel, quantized: bool) -> None:
         )
 
 
-def compare(model: Servable, exported: ExportedModel, corpus: Manifest) -> Comparison:
+def compare(model: Servable, exported: ExportedModel, corpus: Manifest) -> Comparison | None:
+    """Over the readable clips, if any: a bad one is no reason to lose a finished export."""
     recognize = Signature(lambda inputs: {"text": model.recognize(inputs)}, model.input_specs).traced()
     live, served = [], []
     for utterance in corpus:
-        samples = utterance.load(model.sample_rate)
+        try:
+            samples = utterance.load(model.sample_rate)
+        except AudioError as error:
+            logger.warning("Leaving %s out of the comparison: %s", utterance.id, error)
+            continue
         audio, length = samples[None], np.array([len(samples)], np.int32)
         live.append(Pair(utterance.id, utterance.text, recognize(audio, length)["text"].numpy()[0].decode()))
         (decoded,) = exported.decode({"audio": audio, "audio_length": length})
         served.append(Pair(utterance.id, utterance.text, decoded.text))
+    if not live:
+        return None
     wers = [Score(pairs, normalization=model.tokenizer.normalization).words.rate for pairs in (live, served)]
-    return Comparison(wers[0], wers[1], len(corpus), sum(a != b for a, b in zip(live, served, strict=True)))
+    return Comparison(wers[0], wers[1], len(live), sum(a != b for a, b in zip(live, served, strict=True)))
 
 
 def _fault(model: Servable, exported: ExportedModel, inputs: Tensors, quantized: bool) -> str | None:

@@ -1,11 +1,12 @@
 """Reading the numbers that signatures give, and carrying a stream's state from one chunk to the next."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfasr.decoding import Emissions, Hypothesis, unbatch
+from tfasr.errors import ModelError
 from tfasr.exporting.servable import Arrays
 
 
@@ -40,7 +41,14 @@ class ChunkDecoder:
         return Chunk(path, held and first + held, outputs["frame_scores"][0])
 
 
+def check_finite(arrays: Iterable[Any]) -> None:
+    """Greedy decoding takes NaN for silence, so a broken model would just say nothing."""
+    if not all(np.isfinite(np.asarray(each)).all() for each in arrays):
+        raise ModelError("The model's outputs are not finite, so nothing can be decoded. Check its weights for NaN.")
+
+
 def read_paths(outputs: Arrays, frame_seconds: float, first_frame: int = 0) -> list[Hypothesis]:
+    check_finite([outputs["frame_scores"]])
     starts, ends = (
         np.rint(outputs[name] / frame_seconds).astype(np.int64) + first_frame
         for name in ("token_times", "token_end_times")

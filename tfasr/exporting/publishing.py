@@ -1,6 +1,7 @@
 """Exporting: write aside, compare with the live model, and only then put in place."""
 
 import dataclasses
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from tfasr.exporting import checking, saved_model
 from tfasr.exporting.formats import MODULES, SUFFIXES, format_by_name, module_for
 from tfasr.exporting.running import ExportedModel, first_line, is_export
 from tfasr.exporting.servable import STREAM, WHOLE, Servable
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +49,11 @@ def export(
     _refuse_path(path, format)
     module = module_for(format)
     corpus = data if data is None or isinstance(data, Manifest) else Manifest.read(data)
+    if model.beam_size:
+        logger.warning(
+            "The export decodes greedily. The model's beam of %d, and any language model or phrases, are left out.",
+            model.beam_size,
+        )
     # Where the user's signature takes the place of tfasr's, the metadata must not promise tfasr's outputs.
     if WHOLE in own:
         model = dataclasses.replace(model, frame_seconds=None)

@@ -52,6 +52,11 @@ class Servable:
     frame_seconds: float | None = None
     compute_dtype: str = "float32"
 
+    @property
+    def beam_size(self) -> int:
+        """That of the model whose method `recognize` is."""
+        return getattr(getattr(self.recognize, "__self__", None), "beam_size", 0)
+
     def metadata(self) -> str:
         stream = (self.signatures or {}).get(STREAM)
         return json.dumps(
