@@ -152,7 +152,11 @@ class SpeechModel(BaseModel):
         """Each utterance's text, tokens, times and scores, greedy or with a beam as the settings say."""
         settings = settings or self.decoding
         if not settings.beam_size:
-            return [self.describe([best]) for best in unbatch(self._run(settings, inputs))]
+            paths = unbatch(self._run(settings, inputs))
+            # NaN decodes as blanks, so the weights need a look only when nothing was heard.
+            if not any(path.tokens and np.isfinite(path.score) for path in paths):
+                exporting.check_finite(self.encoder.weights + self.head(settings).weights)
+            return [self.describe([best]) for best in paths]
         head, scorer = self.head(settings), self._scorers.get(settings)
         rows = zip(*self.encode(inputs), strict=True)
         return [self.describe(head.search(frames[:count], settings, scorer)) for frames, count in rows]
