@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tfasr import Recognizer
+from tfasr import CharacterTokenizer, Recognizer
 from tfasr.errors import DataError
 
 
@@ -47,3 +47,8 @@ def test_a_long_recording_gives_the_times_of_aligning_it_whole(tone_model, say, 
 def test_what_cannot_be_aligned_is_explained(tone_model, say, spoken, text, message):
     with pytest.raises(DataError, match=f"Cannot align the audio.*{message}"):
         align(tone_model, say(spoken), text)
+
+
+def test_a_vocabulary_without_a_space(tone_model, say, monkeypatch):
+    monkeypatch.setattr(tone_model, "tokenizer", CharacterTokenizer(["", "", "a", "b", "c", "d"]))
+    assert align(tone_model, say("ab.c"), "a-b c") == [("a-b", 0.0, 0.16, 1), ("c", 1.2, 1.26, 1)]

@@ -9,9 +9,10 @@ import tensorflow as tf
 
 import tfasr
 from tfasr import Recognizer, storage
-from tfasr.errors import AudioError, ConfigError, ModelError
+from tfasr.errors import AudioError, ConfigError, ModelError, StorageError
 from tfasr.inference.runner import pad
 from tfasr.inference.transcript import join_words
+from tfasr.language_models import train_ngram
 
 RATE = 8000
 
@@ -190,7 +191,7 @@ def test_a_users_own_model_gives_text_without_times(tone_model, say):
 def test_an_export_gives_the_live_words(asr, tone_model, say, tmp_path):
     tone_model.export(tmp_path / "export")
     samples = say("cab .aa")
-    exported = Recognizer(tmp_path / "export").transcribe(samples, sample_rate=RATE)
+    exported = Recognizer(tmp_path / "export", temperature=1.0).transcribe(samples, sample_rate=RATE)
     assert times(exported) == times(asr.transcribe(samples, sample_rate=RATE))
     with pytest.raises(ConfigError, match=r"decodes greedily\. For beam_size"):
         Recognizer(tmp_path / "export", beam_size=2)
@@ -212,3 +213,12 @@ def test_mistakes_are_explained(asr, tone_model, say):
             Recognizer(tone_model, **options)
     with pytest.raises(ModelError, match="not dict"):
         Recognizer({})
+
+
+def test_each_recognizer_loads_its_language_model_once_and_at_once(tone_model, say, tmp_path):
+    with pytest.raises(StorageError, match=r"lm\.arpa"):
+        Recognizer(tone_model, lm=tmp_path / "lm.arpa")
+    train_ngram(["ab"], tmp_path / "lm.arpa", order=2)
+    recognizers = [Recognizer(tone_model, lm=tmp_path / "lm.arpa", phrases=[phrase]) for phrase in "abc"]
+    (tmp_path / "lm.arpa").unlink()
+    assert [each.transcribe(say("ab"), sample_rate=RATE).text for each in recognizers * 2] == ["ab"] * 6

@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 import tfasr
 from tfasr import Recognizer
 from tfasr.cli import app
-from tfasr.errors import AudioError, ConfigError
+from tfasr.errors import AudioError, ConfigError, ModelError
+from tfasr.inference.runner import pad
 
 RATE, CHUNK = 8000, 1280
 ENCODER = {
@@ -114,6 +115,42 @@ def test_any_rate(model, rate):
     for piece in pieces(audio):
         stream.feed(piece)
     assert_same(stream.finish(), asr.transcribe(audio, sample_rate=rate))
+
+
+def test_a_recording_longer_than_max_seconds_is_not_cut(model, tmp_path):
+    asr = Recognizer(model, head="ctc", max_seconds=1)
+    long = np.concatenate([babble(RATE), np.zeros(RATE, np.float32), babble(RATE, 1)])
+    soundfile.write(tmp_path / "long.wav", long, RATE, "FLOAT")
+    clips = [babble(4000), long, babble(5000), tmp_path / "long.wav"]
+    uncut = Recognizer(model, head="ctc").transcribe(clips, sample_rate=RATE)
+    for result, whole in zip(asr.transcribe(clips, sample_rate=RATE), uncut, strict=True):
+        assert_same(result, whole)
+
+
+@pytest.mark.parametrize("level", [0, 0.002])
+def test_text_is_held_back_while_all_is_silence(model, level):
+    asr, hiss = Recognizer(model), np.random.default_rng(0).normal(0, level, 2 * RATE).astype(np.float32)
+    assert model.decode(pad([hiss]))[0].text
+    for audio in (hiss, np.concatenate([hiss, babble(4000)])):
+        stream = asr.stream(sample_rate=RATE, pause_seconds=0.01)
+        assert not (stream.feed(hiss).text or stream.partial.text or stream.utterances)
+        stream.feed(audio[len(hiss) :])
+        assert_same(stream.finish(), asr.transcribe(audio, sample_rate=RATE))
+        assert bool(stream.finish().text) == bool(stream.utterances) == (audio is not hiss)
+
+
+@pytest.mark.parametrize("head", ["ctc", "transducer"])
+def test_nan_weights_are_an_error_and_not_silence(model, head):
+    asr, weight = Recognizer(model, head=head), model.heads[head].projection.kernel
+    kept = weight.numpy()
+    weight.assign(kept * np.nan)
+    try:
+        with pytest.raises(ModelError, match="not finite"):
+            asr.transcribe(babble(CHUNK), sample_rate=RATE)
+        with pytest.raises(ModelError, match="not finite"):
+            asr.stream(sample_rate=RATE).feed(babble(CHUNK))
+    finally:
+        weight.assign(kept)
 
 
 def test_a_chunks_text_comes_with_its_last_sample(tones, say):

@@ -1,13 +1,15 @@
 import itertools
 import math
+import types
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tfasr.decoding import Decoded
-from tfasr.inference.transcript import Word, join_words, timed_words
-from tfasr.tokenizers import Tokenizer
+from tfasr.inference.live import _Text, _Token
+from tfasr.inference.transcript import Word, join_words, split_words, timed_words
+from tfasr.tokenizers import CharacterTokenizer, Tokenizer
 
 PIECES = [
     b"",
@@ -54,3 +56,16 @@ def test_words_spell_the_text_and_never_overlap(steps):
     assert join_words(words) == TOKENIZER.decode(tokens)
     assert all(word.start < word.end for word in words)
     assert all(before.end <= after.start for before, after in itertools.pairwise(words))
+
+
+@pytest.mark.parametrize("clusters", ["น้ำ เย็ น 12", "ໄປ ມາ", "ខ្មែ រ"])
+def test_thai_lao_and_khmer_are_timed_by_cluster_in_a_stream_too(clusters):
+    text = clusters.replace(" ", "")
+    tokenizer = CharacterTokenizer.train([text])
+    live = _Text(types.SimpleNamespace(tokenizer=tokenizer, frame_seconds=0.04))
+    for frame, token in enumerate(tokenizer.encode(text)):
+        live.add(_Token(token, frame, frame + 1, 0.0))
+    assert (
+        [word for word, _ in split_words(text)] == [word.text for word in live.transcript(9).words] == clusters.split()
+    )
+    assert live.transcript(9).text == text and len(live.open) <= 3

@@ -41,13 +41,13 @@ def align(model: SpeechModel, head_name: str | None, windows: Sequence[Window], 
     # CTC marks a token where it is heard, while a transducer may wait.
     head = model.heads[head_name or ("ctc" if "ctc" in model.heads else "transducer")]
     timed: list[Word] = []
-    score = 0.0
+    score, space = 0.0, _space(model.tokenizer)
     for window, words in zip(windows, _share_out(model, windows, spoken), strict=True):
         if not words:
             continue
         if not len(window.samples):
             raise DataError(f"It holds no speech from {window.start:.1f} to {window.end:.1f} s.")
-        labels = model.tokenizer.encode("".join(word if attached else f" {word}" for word, attached in words))
+        labels = model.tokenizer.encode("".join(word if attached else space + word for word, attached in words))
         if head.min_frames(labels) > model.encoder.output_length(len(window.samples)):
             raise DataError(
                 f"The text from '{' '.join(word for word, _ in words)[:40]}' on is too long for the audio from "
@@ -64,7 +64,12 @@ def _spell(word: str, tokenizer: Tokenizer) -> str:
     """The word in the case that the vocabulary knows best, with a space for whatever it lacks."""
     forms = [tokenizer.decode(tokenizer.encode(form)) for form in (word, word.replace("’", "'").lower(), word.upper())]
     best = min(forms, key=lambda form: form.count(UNKNOWN_MARK))
-    return _spell(best.replace(UNKNOWN_MARK, " "), tokenizer) if UNKNOWN_MARK in best else best
+    return _spell(best.replace(UNKNOWN_MARK, _space(tokenizer)), tokenizer) if UNKNOWN_MARK in best else best
+
+
+def _space(tokenizer: Tokenizer) -> str:
+    """A space, or nothing if the vocabulary has none."""
+    return " " if any(b" " in piece for piece in tokenizer.piece_bytes) else ""
 
 
 def _share_out(

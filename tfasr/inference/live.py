@@ -10,7 +10,7 @@ import soxr
 from tfasr.decoding import Hypothesis, describe
 from tfasr.exporting import ChunkDecoder
 from tfasr.inference.transcript import UNSPACED, Transcript, Word, timed_words
-from tfasr.inference.windows import is_silent
+from tfasr.inference.windows import Silence
 
 
 class _Token(NamedTuple):
@@ -32,7 +32,8 @@ class _Text:
     def add(self, token: _Token) -> None:
         if self.open and token.start >= self.open[-1].end:
             before, piece = (self._tokenizer.piece_bytes[each.id] for each in (self.open[-1], token))
-            attached = bool(UNSPACED.match(piece.decode(errors="replace")) and before.decode(errors="ignore").strip())
+            last = before.decode(errors="ignore")
+            attached = bool(last.strip() and UNSPACED.match(last + piece.decode(errors="replace"), len(last)))
             if attached or piece.startswith(b" "):
                 self._settled, self.open, self._attached = self.transcript(math.inf), [], attached
         self.open.append(token)
@@ -56,7 +57,9 @@ class _Text:
 class LiveText:
     """Resamples audio, cuts it into the model's chunks, and keeps the whole text and its utterances."""
 
-    def __init__(self, model: Any, decoder: ChunkDecoder, sample_rate: int, pause_seconds: float) -> None:
+    def __init__(
+        self, model: Any, decoder: ChunkDecoder, sample_rate: int, pause_seconds: float, max_seconds: float
+    ) -> None:
         self._model, self._decoder = model, decoder
         self._pause_frames = pause_seconds / model.frame_seconds - 1e-6
         same_rate = sample_rate == model.sample_rate
@@ -65,21 +68,28 @@ class LiveText:
         self._decoded_samples = 0
         self._whole, self._utterance = _Text(model), _Text(model)
         self.transcript = self.partial = Transcript("")
-        self.utterances: list[Transcript] = []
+        self._ended: list[Transcript] = []
+        # Text is held back while all so far is silence, for which `transcribe` gives none.
+        self._silence = Silence(model.sample_rate, max_seconds)
+
+    @property
+    def utterances(self) -> list[Transcript]:
+        return [] if self._silence.so_far else self._ended
 
     def feed(self, samples: np.ndarray, *, last: bool = False) -> None:
         if self._resampler:
             samples = self._resampler.resample_chunk(samples, last=last)
         samples, size = np.concatenate([self._waiting, samples]), self._decoder.chunk_samples
-        if last and not self._decoded_samples and len(samples) < size and is_silent(samples, self._model.sample_rate):
-            self._decoded_samples, samples = len(samples), samples[:0]  # as in `transcribe`, the model is not asked
         ready = len(samples) if last else len(samples) // size * size
         for start in range(0, ready, size):
             self._decode(samples[start : start + size])
         self._waiting = samples[ready:].copy()
         if last:
             self._end_utterance()
-        if ready or last:
+            self._silence.add(samples[:0], last=True)
+        if self._silence.so_far:
+            self.transcript = Transcript("", duration=self._seconds)
+        elif ready or last:
             self.transcript = self._whole.transcript(self._seconds)
             self.partial = self._utterance.transcript(self._seconds)
 
@@ -90,6 +100,7 @@ class LiveText:
     def _decode(self, samples: np.ndarray) -> None:
         path, held_until, _ = self._decoder.decode(samples)
         self._decoded_samples += len(samples)
+        self._silence.add(samples)
         if held_until:
             self._whole.hold(held_until)
             self._utterance.hold(held_until)
@@ -105,5 +116,5 @@ class LiveText:
 
     def _end_utterance(self) -> None:
         if (ended := self._utterance.transcript(self._seconds)).text:
-            self.utterances.append(ended)
+            self._ended.append(ended)
         self._utterance = _Text(self._model)

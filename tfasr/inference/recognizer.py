@@ -1,6 +1,7 @@
 """The one object that turns recordings of any kind and length into transcripts."""
 
 import dataclasses
+import itertools
 import numbers
 import os
 from collections.abc import Iterable, Iterator
@@ -17,7 +18,7 @@ from tfasr.inference.live import LiveText
 from tfasr.inference.runner import Runner
 from tfasr.inference.stream import Stream
 from tfasr.inference.transcript import Transcript, Word, join_words, timed_words
-from tfasr.inference.windows import Window, append_words, cut_windows
+from tfasr.inference.windows import Window, append_words, cut_windows, is_silent
 from tfasr.loading import load_any
 from tfasr.models import SpeechModel
 
@@ -32,6 +33,7 @@ class _Job:
 
     results: list[tuple[float, float, Decoded]] = dataclasses.field(default_factory=list)
     error: AudioError | None = None
+    streamed: Transcript | None = None
 
 
 class Recognizer:
@@ -39,7 +41,8 @@ class Recognizer:
 
     Args:
         batch_size: recordings in one batch. By default a batch holds `max_seconds` of audio.
-        max_seconds: a recording up to this long goes through the model whole. A longer one is cut at its pauses.
+        max_seconds: a recording up to this long goes through the model whole. A longer one is cut at its pauses,
+            or streamed if the model streams and decodes greedily.
         **decoding: any field of `DecodingSettings`. Those left out, or None, keep the model's stored values.
     """
 
@@ -100,7 +103,7 @@ class Recognizer:
         for recording in recordings:
             jobs.append(job := _Job())
             try:
-                for window in self._windows(recording, sample_rate, channel, overlap=self.has_word_times):
+                for window in self._read(job, self._blocks(recording, sample_rate, channel)):
                     if self._is_full(pool):
                         self._drain(pool)
                         yield from map(self._result, jobs[:-1])
@@ -108,6 +111,10 @@ class Recognizer:
                     pool.append((job, window))
             except AudioError as error:
                 job.error = error.with_traceback(None)
+            if job.streamed:  # it adds nothing to the pool, which might never fill
+                self._drain(pool)
+                yield from map(self._result, jobs)
+                jobs.clear()
         self._drain(pool)
         yield from map(self._result, jobs)
 
@@ -117,7 +124,7 @@ class Recognizer:
         if not (isinstance(pause_seconds, numbers.Real) and pause_seconds > 0):
             raise ConfigError(f"pause_seconds must be a number above 0, not {pause_seconds!r}.")
         decoder = self._runner.chunk_decoder()
-        live = LiveText(self.model, decoder, rate, pause_seconds) if decoder else None
+        live = LiveText(self.model, decoder, rate, pause_seconds, self.max_seconds) if decoder else None
         if live and not self.settings.beam_size:
             return Stream(rate, channel, live, None)
         return Stream(rate, channel, live, lambda samples: self.transcribe(samples, sample_rate=rate))
@@ -127,7 +134,8 @@ class Recognizer:
     ) -> Transcript:
         """The time of each word of a known transcript. The words keep their case and punctuation."""
         self._need_speech_model("Alignment")
-        windows = list(self._windows(recording, sample_rate, channel, overlap=False))
+        blocks = self._blocks(recording, sample_rate, channel)
+        windows = list(cut_windows(blocks, self.model.sample_rate, self.max_seconds, overlap=False))
         try:
             return forced.align(self.model, self.settings.head, windows, text)
         except DataError as error:
@@ -163,9 +171,21 @@ class Recognizer:
             raise ConfigError("An array of samples needs its rate, as in `sample_rate=16000`.")
         return iter([audio.resample(samples, sample_rate, self.model.sample_rate)])
 
-    def _windows(self, recording: Any, sample_rate: int | None, channel: int | None, overlap: bool) -> Iterator[Window]:
-        blocks = self._blocks(recording, sample_rate, channel)
-        return cut_windows(blocks, self.model.sample_rate, self.max_seconds, overlap=overlap)
+    def _read(self, job: _Job, blocks: Iterator[np.ndarray]) -> Iterable[Window]:
+        """A recording's windows. What they would cut or silence goes through a stream if it can, so the two agree."""
+        rate = self.model.sample_rate
+        if self._runner.streams_greedily:
+            head, limit = np.zeros(0, np.float32), round(self.max_seconds * rate)
+            while len(head) <= limit and (block := next(blocks, None)) is not None:
+                head = np.concatenate([head, block]) if len(head) else block
+            blocks = itertools.chain([head], blocks)
+            if len(head) > limit or is_silent(head, rate):
+                stream = self.stream(sample_rate=rate)
+                for block in blocks:
+                    stream.feed(block)
+                job.streamed = stream.finish()
+                return ()
+        return cut_windows(blocks, rate, self.max_seconds, overlap=self.has_word_times)
 
     def _is_full(self, pool: list[tuple[_Job, Window]]) -> bool:
         seconds = sum(len(window.samples) for _, window in pool) / self.model.sample_rate
@@ -182,6 +202,8 @@ class Recognizer:
     def _result(self, job: _Job) -> Transcript | AudioError:
         if job.error:
             return job.error
+        if job.streamed:
+            return job.streamed
         if len(job.results) == 1:
             _, end, decoded = job.results[0]
             n_best = tuple(self._transcript([(0.0, end, each)]) for each in decoded.n_best or [decoded])

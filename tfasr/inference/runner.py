@@ -25,7 +25,7 @@ class Runner:
         self.model = model
         if isinstance(model, ExportedModel):
             self.settings, self.has_times = DecodingSettings.parse({}), model.frame_seconds is not None
-            if given := [key for key, value in choices.items() if value]:
+            if given := [key for key, value in choices.items() if value and value != getattr(self.settings, key, None)]:
                 raise ConfigError(
                     f"An export decodes greedily. For {given[0]}, use the .keras model that it came from."
                 )
@@ -35,6 +35,10 @@ class Runner:
                 self.settings = model.decoding.override(**choices)
             if isinstance(model, SpeechModel):
                 model.head(self.settings)  # fails now if there is no such head
+            # Loaded now, so that a bad file fails at once, and held, so that it stays in the model's cache.
+            built_in = type(model).recognize_beam in (BaseModel.recognize_beam, SpeechModel.recognize_beam)
+            if self.settings.beam_size and (self.has_times or built_in):
+                self._scorer = model._scorers.get(self.settings)
         else:
             raise ModelError(f"A Recognizer takes a tfasr model or its path, not {type(model).__name__}.")
 
@@ -45,6 +49,12 @@ class Runner:
             for index, decoded in zip(batch, self._decode(pad([clips[index] for index in batch])), strict=True):
                 results[index] = decoded
         return results
+
+    @property
+    def streams_greedily(self) -> bool:
+        if isinstance(self.model, ExportedModel):
+            return self.model.chunk_decoder() is not None
+        return self.has_times and not self.settings.beam_size and bool(self.model.encoder.chunk_samples)
 
     def chunk_decoder(self) -> ChunkDecoder | None:
         """A new greedy stream, if the model can stream."""

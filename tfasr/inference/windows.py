@@ -1,5 +1,6 @@
 """Cutting a long recording into windows that a model can take, and joining their words again."""
 
+import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -19,6 +20,7 @@ _HISS, _HISS_RANGE = -35.0, 6.0  # speech, however quiet, rises and falls by mor
 _ABOVE_FLOOR, _BELOW_PEAK = 10.0, 25.0  # a pause is near the noise floor, and also far below the speech
 
 _SAME_WORD_SECONDS = 0.3
+_SHORTEST_SECONDS = 0.025
 
 
 class Window(NamedTuple):
@@ -49,10 +51,33 @@ def is_silent(samples: np.ndarray, rate: int) -> bool:
 
     Models normalize the level of what they hear, and then find words in such audio.
     """
-    if len(samples) < 0.025 * rate:
+    if len(samples) < _SHORTEST_SECONDS * rate:
         return True
-    levels = _levels(samples, round(_FRAME_SECONDS * rate))
-    steady = _HISS_RANGE if len(samples) >= rate else _HISS_RANGE / 2  # one trimmed word can be a level vowel
+    return _is_faint(_levels(samples, round(_FRAME_SECONDS * rate)), short=len(samples) < rate)
+
+
+class Silence:
+    """`is_silent` for a stream: `so_far` is true until it has heard something, and then stays false."""
+
+    def __init__(self, rate: int, max_seconds: float) -> None:
+        self.so_far = True
+        self._rate, self._hop, self._samples = rate, round(_FRAME_SECONDS * rate), 0
+        self._rest = np.zeros(0, np.float32)
+        self._levels: collections.deque[float] = collections.deque(maxlen=round(max_seconds * rate) // self._hop)
+
+    def add(self, samples: np.ndarray, *, last: bool = False) -> None:
+        if not self.so_far:
+            return
+        self._samples += len(samples)
+        samples = np.concatenate([self._rest, samples])
+        self._levels.extend(_levels(samples, self._hop))
+        self._rest = samples[len(samples) // self._hop * self._hop :]
+        if self._samples >= _SHORTEST_SECONDS * self._rate:
+            self.so_far = _is_faint(np.array(self._levels), short=last and self._samples < self._rate)
+
+
+def _is_faint(levels: np.ndarray, *, short: bool) -> bool:
+    steady = _HISS_RANGE / 2 if short else _HISS_RANGE  # one trimmed word can be a level vowel
     return bool(levels.max() < max(_INAUDIBLE, min(_HISS, np.percentile(levels, 10) + steady)))
 
 

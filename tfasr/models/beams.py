@@ -1,6 +1,7 @@
 """Beam searches, which are plain Python, called from a graph."""
 
 import functools
+import weakref
 from collections.abc import Callable
 
 import numpy as np
@@ -14,11 +15,17 @@ Search = Callable[[np.ndarray, DecodingSettings, decoding.Scorer | None], list[d
 
 
 class ScorerCache:
-    """Keeps the scorers of the latest settings, since a language model is slow to load."""
+    """Keeps the scorers of the latest settings, and any that a recognizer holds: an LM is slow to load."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        self.get = functools.lru_cache(2)(lambda settings: language_models.make_scorer(settings, tokenizer))
+        self.get = functools.lru_cache(2)(self._find)
+        self._held: weakref.WeakValueDictionary[DecodingSettings, decoding.Scorer] = weakref.WeakValueDictionary()
+
+    def _find(self, settings: DecodingSettings) -> decoding.Scorer | None:
+        if scorer := self._held.get(settings) or language_models.make_scorer(settings, self.tokenizer):
+            self._held[settings] = scorer
+        return scorer
 
 
 def search_logits(
