@@ -64,7 +64,8 @@ def test_streams_and_standard_input_give_the_files_text(run, caplog):
     assert run("transcribe model a.wav --stream").stdout == text
     assert run("transcribe model - --stream --sample-rate 16000", SAMPLES["a"].tobytes() + b"\0").stdout == text
     assert "needs the whole recording" in caplog.text
-    assert run("transcribe model - --stream", Path("a.wav").read_bytes()).exit_code == 1
+    with pytest.raises(TfasrError, match="Drop --stream"):
+        run("transcribe model - --stream", Path("a.wav").read_bytes())
 
 
 def test_align(run):

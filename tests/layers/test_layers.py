@@ -108,3 +108,13 @@ def test_spec_augment_masks_stay_within_their_widths_and_each_rows_length():
     spans, bands = masked.all(2), masked.all(1)
     assert set(spans.sum(1)) == set(bands.sum(1)) == {0, 1, 2, 3, 4}
     assert spans.any(0).tolist() == [True] * 20 + [False] * 80
+
+
+def test_frequency_warp_moves_bands_in_order_and_within_its_limit():
+    layer = layers.SpecAugment(SpecAugmentSettings(frequency_masks=0, time_masks=0, frequency_warp=0.1))
+    bands = np.arange(41, dtype=np.float32)
+    source = layer(np.tile(bands, (500, 2, 1)), tf.constant([2] * 500), training=True).numpy()
+    np.testing.assert_allclose(source[:, 0], source[:, 1])
+    np.testing.assert_allclose(source[:, 0, [0, -1]], [[0, 40]] * 500, atol=1e-4)
+    assert (np.diff(source) > 0).all()
+    assert -4 <= (source - bands).min() < -3 < 3 < (source - bands).max() <= 4

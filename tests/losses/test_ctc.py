@@ -139,3 +139,17 @@ def test_ever_new_shapes_reach_xla_as_a_few(monkeypatch):
 def test_survives_serialization():
     restored = keras.losses.deserialize(keras.losses.serialize(CTC(name="mine")))
     assert (type(restored), restored.name) == (CTC, "mine")
+
+
+def test_consistency_adds_both_divergences_over_real_frames_with_fixed_targets():
+    first, length, labels, labels_length = random_batch(0)
+    views = [tf.constant(first), tf.constant(random_batch(1)[0])]
+    y_true = {"labels": labels, "labels_length": labels_length}
+    with tf.GradientTape() as tape:
+        tape.watch(views)
+        loss = ctc.ConsistentCTC(0.4)(y_true, {"logits": views[0], "second_logits": views[1], "logits_length": length})
+    (loss_p, gradient_p), (loss_q, _) = (run(view, length, labels, labels_length) for view in views)
+    p, q = (tf.nn.softmax(view).numpy() for view in views)
+    real = (np.arange(12) < length[:, None])[..., None]
+    np.testing.assert_allclose(loss, (loss_p + loss_q + 0.4 * (real * (p - q) * np.log(p / q)).sum((1, 2))) / 2, 1e-5)
+    np.testing.assert_allclose(tape.gradient(loss, views[0]), (gradient_p + 0.4 * real * (p - q)) / 2, atol=1e-5)

@@ -96,3 +96,20 @@ def test_the_encoder_stays_frozen_at_first_despite_weight_decay(tmp_path):
     model.train_on_batch(*pair)
     assert np.abs(model.encoder.get_weights()[0] - encoder[0]).max() > 0
     assert model.runner("train").traces == 1
+
+
+@pytest.mark.parametrize("shape", [(32, 96), (96, 32)])
+def test_muon_steps_along_the_orthogonalized_gradient_and_leaves_small_weights_to_adamw(shape):
+    random = np.random.default_rng(0)
+    gradients = [random.normal(size=size).astype(np.float32) for size in (shape, (31, 40), (40,))]
+    results = []
+    for kind in ("muon", "adamw"):
+        weights = [keras.Variable(np.ones_like(each)) for each in gradients]
+        optimizer = optimizer_of(optimizer={"type": kind, "learning_rate": 0.1, "weight_decay": 0.5})
+        optimizer.apply(list(map(tf.constant, gradients)), weights)
+        results.append([weight.numpy() for weight in weights])
+    assert_close(results[0][1:], results[1][1:])
+    left, _, right = np.linalg.svd(gradients[0], full_matrices=False)
+    step = left.T @ (0.95 - results[0][0]) @ right.T / (0.1 * 0.2 * 96**0.5)
+    np.testing.assert_allclose(step, np.diag(np.diag(step)), atol=1e-3)
+    assert 0.65 < np.diag(step).min() <= np.diag(step).max() < 1.25

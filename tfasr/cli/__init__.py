@@ -1,8 +1,6 @@
 """The `tfasr` command. Modules here hold arguments only, and import TensorFlow inside their commands."""
 
 import io
-import logging
-import os
 import sys
 
 import typer
@@ -23,6 +21,7 @@ from tfasr.cli import (
     transcribe,
 )
 from tfasr.cli.console import console, show_logs
+from tfasr.cli.quiet import silence_libraries
 from tfasr.errors import TfasrError
 
 app = typer.Typer(
@@ -51,15 +50,7 @@ app.add_typer(lm.app, name="lm")
 
 
 def main() -> None:
-    for name, value in {
-        "TF_CPP_MIN_LOG_LEVEL": "3",
-        "GRPC_VERBOSITY": "NONE",
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-        "ORT_DISABLE_TELEMETRY": "1",
-    }.items():
-        os.environ.setdefault(name, value)
-    for noisy in ("tensorflow", "absl"):
-        logging.getLogger(noisy).addFilter(lambda record: record.levelno >= logging.CRITICAL)
+    silence_libraries()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows would refuse most scripts
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     show_logs()

@@ -19,6 +19,7 @@ class SpecAugmentSettings(Settings):
     frequency_width: NonNegativeInt = 27
     time_masks: NonNegativeInt = 5
     time_fraction: float = Field(default=0.05, ge=0, le=1)
+    frequency_warp: float = Field(default=0.0, ge=0, le=0.3)  # the most that a band moves, as a share of all bands
 
 
 class SubsamplingSettings(Settings):

@@ -9,6 +9,7 @@ from tfasr.config.settings import Settings
 
 class CtcSettings(Settings):
     weight: NonNegativeFloat = 1.0  # of this head's loss
+    consistency: NonNegativeFloat = 0.0  # above 0, each clip is heard twice, and this weighs the disagreement
 
 
 class TransducerSettings(Settings):

@@ -76,10 +76,10 @@ Rate = Annotated[
 
 
 class OptimizerSettings(Settings):
-    type: Literal["adamw", "adam", "sgd"] = "adamw"
+    type: Literal["adamw", "adam", "muon", "sgd"] = "adamw"
     learning_rate: PositiveFloat | None = None  # short for a constant schedule
     schedule: Rate | None = None
-    weight_decay: NonNegativeFloat | None = None  # 0.01 for adamw, else 0; with adam it is coupled L2
+    weight_decay: NonNegativeFloat | None = None  # 0.01 for adamw and muon, else 0; with adam it is coupled L2
     beta_1: float = Field(default=0.9, ge=0, lt=1)
     beta_2: float = Field(default=0.98, ge=0, lt=1)
     epsilon: PositiveFloat = 1e-9

@@ -14,6 +14,7 @@ from tfasr.config.heads import CtcSettings
 from tfasr.decoding import Emissions, Hypothesis, Scorer
 from tfasr.heads.base import Head
 from tfasr.losses import CTC, Loss
+from tfasr.losses.ctc import ConsistentCTC
 
 
 class CtcHead(Head):
@@ -39,7 +40,7 @@ class CtcHead(Head):
         return {"logits": self.projection(encoded), "logits_length": length}
 
     def make_loss(self) -> Loss:
-        return CTC()
+        return ConsistentCTC(self.settings.consistency) if self.settings.consistency else CTC()
 
     def min_frames(self, labels: Sequence[int]) -> int:
         return len(labels) + sum(int(left == right) for left, right in pairwise(labels))

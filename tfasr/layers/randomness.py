@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfasr.config.encoders import SpecAugmentSettings
@@ -52,12 +53,23 @@ class SpecAugment(keras.layers.Layer):
         if not training:
             return features
         settings, bins = self.settings, features.shape[-1]
+        if settings.frequency_warp:
+            features = self._warped(features)
         length = tf.cast(length, tf.float32)
         all_bins = tf.ones_like(length) * bins
         widest_band = tf.minimum(all_bins, settings.frequency_width)
         bands = self._kept(settings.frequency_masks, widest_band, all_bins, bins)
         spans = self._kept(settings.time_masks, length * settings.time_fraction, length, tf.shape(features)[1])
         return features * bands[:, None, :] * spans[:, :, None]
+
+    def _warped(self, features: tf.Tensor) -> tf.Tensor:
+        """Slides each row's bands smoothly up or down, as another vocal tract would. The outermost stay."""
+        bins, most = features.shape[-1], self.settings.frequency_warp
+        amounts = tf.random.stateless_uniform([tf.shape(features)[0], 2], next_seed(self.seed_generator), -most, most)
+        bends = np.sin(np.pi * np.outer([1, 2], np.linspace(0, 1, bins))) * [[2 / 3], [1 / 3]] * (bins - 1)
+        position = np.arange(bins, dtype=np.float32)
+        source = position + tf.matmul(amounts, bends.astype(np.float32))
+        return tf.matmul(features, tf.nn.relu(1 - tf.abs(source[:, None, :] - position[:, None])))
 
     def _kept(self, count: int, widest: tf.Tensor, extent: tf.Tensor, size: tf.Tensor | int) -> tf.Tensor:
         """float32 [B,size]: 0 under any of `count` masks, each up to `widest` [B] wide and inside `extent` [B]."""

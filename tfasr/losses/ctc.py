@@ -18,6 +18,35 @@ class CTC(Loss):
         return ctc_loss(y_pred["logits"], y_pred["logits_length"], y_true["labels"], y_true["labels_length"])
 
 
+@keras.saving.register_keras_serializable(package="tfasr")
+class ConsistentCTC(CTC):
+    """Consistency-regularized CTC (Yao et al., 2025), or plain CTC where there is no `y_pred["second_logits"]`.
+
+    Those are the same clips under other masks and dropout. The loss is the two views' mean CTC loss, plus `weight`
+    times the mean of their two KL divergences, in each of which the target is held fixed.
+    """
+
+    def __init__(self, weight: float = 0.2, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.weight = weight
+
+    def call(self, y_true: Mapping[str, Any], y_pred: Mapping[str, Any]) -> tf.Tensor:
+        if "second_logits" not in y_pred:
+            return super().call(y_true, y_pred)
+        logits = tf.cast(tf.concat([y_pred["logits"], y_pred["second_logits"]], 0), tf.float32)
+        length, labels, labels_length = (
+            tf.concat([each, each], 0) for each in (y_pred["logits_length"], y_true["labels"], y_true["labels_length"])
+        )
+        log_probs = tf.nn.log_softmax(logits)
+        other = tf.stop_gradient(tf.concat(tf.split(log_probs, 2)[::-1], 0))
+        divergence = tf.reduce_sum(tf.exp(other) * (other - log_probs), 2)
+        divergence = tf.reduce_sum(tf.where(tf.sequence_mask(length, tf.shape(logits)[1]), divergence, 0.0), 1)
+        return tf.add_n(tf.split(ctc_loss(logits, length, labels, labels_length) + self.weight * divergence, 2)) / 2
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "weight": self.weight}
+
+
 @tf.autograph.experimental.do_not_convert
 def ctc_loss(logits: tf.Tensor, length: tf.Tensor, labels: tf.Tensor, labels_length: tf.Tensor) -> tf.Tensor:
     """float32 [B] from logits [B,T,V] and labels [B,U]. Blank is id 0, and padding may hold anything."""

@@ -97,8 +97,14 @@ class SpeechModel(BaseModel):
 
     def call(self, inputs: Tensors, y_true: Tensors | None = None, training: bool = False) -> Tensors:
         """`encoded` [B,T,D], `encoded_length`, and each head's outputs. A transducer needs `y_true` for its loss."""
-        encoded, length = self.encoder(inputs["audio"], inputs["audio_length"], training=training)
-        y_pred = {"encoded": encoded, "encoded_length": length}
+        audio, ctc, y_pred = (inputs["audio"], inputs["audio_length"]), self.settings.heads.ctc, {}
+        if training and ctc and ctc.consistency:
+            both, length = self.encoder(*(tf.concat([each, each], 0) for each in audio), training=True)
+            (encoded, second), length = tf.split(both, 2), tf.split(length, 2)[0]
+            y_pred["second_logits"] = self.heads["ctc"].frame_logits(second)
+        else:
+            encoded, length = self.encoder(*audio, training=training)
+        y_pred.update(encoded=encoded, encoded_length=length)
         labels = {name: y_true[name] for name in batches.LABEL_SPECS} if y_true else {}
         step = self.optimizer.iterations.value if training and self.compiled else None
         for head in self.heads.values():

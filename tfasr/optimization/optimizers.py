@@ -29,6 +29,9 @@ class _FusedAdam(DecayInUpdateStep, keras.optimizers.Adam):
         decay = terms.pop("decay")
         if self.decays(variable):
             variable.assign_sub(variable * tf.cast(decay, variable.dtype), read_value=False)
+        self._step(gradient, variable, terms)
+
+    def _step(self, gradient: tf.Tensor, variable: tf.Variable, terms: Terms) -> None:
         if self.amsgrad or variable.dtype != tf.float32 or isinstance(gradient, tf.IndexedSlices):
             super().update_step(gradient, variable, terms["lr"])
             return
@@ -67,6 +70,36 @@ class AdamW(keras.optimizers.AdamW, _FusedAdam):
         if not self.built and not self.has_own_exemptions:
             self.exclude_from_weight_decay([variable for variable in var_list if len(variable.shape) < 2])
         super().build(var_list)
+
+
+@keras.saving.register_keras_serializable(package="tfasr")
+class Muon(AdamW):
+    """Muon (Jordan et al., 2024) for matrices at least 32 on each side, and AdamW for all other weights.
+
+    Updates are scaled to AdamW's size (Liu et al., 2025), so one rate serves both. Keras' own Muon would take
+    depthwise kernels for matrices, decay biases, and trace the schedule once for every weight.
+    """
+
+    def _step(self, gradient: tf.Tensor, variable: tf.Variable, terms: Terms) -> None:
+        if variable.shape.rank != 2 or min(variable.shape) < 32:
+            super()._step(gradient, variable, terms)
+            return
+        gradient, slot = tf.cast(tf.convert_to_tensor(gradient), tf.float32), adam_slots(self, variable)[0]
+        momentum = 0.95 * tf.cast(slot.value, tf.float32) + gradient
+        self.assign(slot, momentum)
+        direction = _orthogonalized(gradient + 0.95 * momentum)
+        self.assign_sub(variable, direction * (terms["lr"] * (0.2 * max(variable.shape) ** 0.5)))
+
+
+def _orthogonalized(matrix: tf.Tensor) -> tf.Tensor:
+    """The matrix with all its singular values brought near 1, by five Newton-Schulz steps."""
+    tall = matrix.shape[0] > matrix.shape[1]
+    x = matrix * tf.math.rsqrt(2 * tf.nn.l2_loss(matrix) + 1e-14)
+    for _ in range(5):
+        gram = tf.matmul(x, x, transpose_a=tall, transpose_b=not tall)
+        factor = 2.0315 * tf.matmul(gram, gram) - 4.775 * gram
+        x = 3.4445 * x + (tf.matmul(x, factor) if tall else tf.matmul(factor, x))
+    return x
 
 
 def default_optimizer() -> Optimizer:

@@ -91,7 +91,8 @@ def _optimizer(chosen: settings.OptimizerSettings, rate: Any) -> keras.optimizer
     shared = {"global_clipnorm": clip, **chosen.model_dump(include={"beta_1", "beta_2", "epsilon"})}
     if chosen.type == "adam":
         return optimization.Adam(rate, l2=decay or 0.0, **shared)
-    return optimization.AdamW(rate, weight_decay=0.01 if decay is None else decay, **shared)
+    kind = optimization.Muon if chosen.type == "muon" else optimization.AdamW
+    return kind(rate, weight_decay=0.01 if decay is None else decay, **shared)
 
 
 def _schedule(optimizer: settings.OptimizerSettings, width: int, last_step: int | None) -> Any:
