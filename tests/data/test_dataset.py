@@ -1,6 +1,7 @@
 import dataclasses
 import tracemalloc
 
+import fsspec
 import numpy as np
 import pytest
 import soundfile
@@ -12,7 +13,8 @@ from tests.support import RATE, TEXTS, TOKENIZER, mine, tiny_model, write_manife
 from tfasr.data import Batches
 from tfasr.data.augmentation import Augmenter
 from tfasr.data.plans import OrderedPlan, ShuffledPlan
-from tfasr.errors import DataError
+from tfasr.errors import AudioError, DataError, StorageError
+from tfasr.storage import faults
 
 EVERYTHING = {
     "speeds": [0.9, 1.1],
@@ -110,6 +112,27 @@ def test_a_clip_that_breaks_during_training_is_skipped_or_fatal(tones, tmp_path)
         model.fit(strict, verbose=0)
     with pytest.raises(DataError, match=r"line 2.*copy\.wav"):
         model.predict(strict, verbose=0)
+
+
+def test_a_store_that_is_down_ends_the_run_and_a_missing_file_does_not(tones, monkeypatch):
+    def down(*arguments, **options):
+        raise ConnectionError("the store is down")
+
+    first, second = tfasr.Manifest.read(tones)[:2]
+    remote = dataclasses.replace(second, audio_filepath="memory://clips/absent.wav")
+    assert ids(dataset([first, remote])) == ["clip0"]
+
+    monkeypatch.setattr(faults, "RETRY_PAUSES", ())
+    monkeypatch.setattr(fsspec.get_filesystem_class("memory"), "info", down)
+    model = mine()
+    model.compile("sgd", run_eagerly=True)
+    for run in (model.fit, model.evaluate):
+        with pytest.raises(StorageError, match=r"line 2.*the store is down"):
+            run(dataset([first, remote]), verbose=0)
+    with pytest.raises(StorageError, match=r"line 2.*the store is down"):
+        dataset([first, dataclasses.replace(remote, duration=None)])
+    (reported,) = tfasr.Recognizer(model).transcribe_each([remote.audio_filepath])
+    assert isinstance(reported, AudioError)
 
 
 def test_memory_does_not_follow_the_amount_of_audio(tones):

@@ -25,6 +25,10 @@ Source = storage.PathLike | bytes | IO[bytes]
 MAX_OVERSHOOT_SECONDS = 0.5
 
 
+class UnreachableAudio(AudioError, StorageError):
+    """The storage failed, and the recording may be fine. Whatever skips bad clips must not skip this one."""
+
+
 @dataclass(frozen=True)
 class AudioInfo:
     sample_rate: int
@@ -57,9 +61,10 @@ def _opened(source: Source) -> Iterator[Decoder]:
                     "Skipped %d packets of %s that are damaged or not audio.", decoder.skipped_packets, label
                 )
     except StorageError as error:
-        raise AudioError(str(error)) from error
+        raise (AudioError if storage.is_absent(error) else UnreachableAudio)(str(error)) from error
     except (AudioError, OSError) as error:
-        raise AudioError(f"Cannot read {label}. {error}") from error
+        kind = AudioError if isinstance(error, AudioError) else UnreachableAudio
+        raise kind(f"Cannot read {label}. {error}") from error
 
 
 def read(

@@ -63,7 +63,12 @@ class Utterance:
                 channel=self.channel,
             )
         except (AudioError, StorageError) as error:
-            raise AudioError(f"{self.where}: {error}") from error
+            raise self.fault(error) from error
+
+    def fault(self, error: AudioError | StorageError) -> AudioError | StorageError:
+        """`error` with the row's place. Only a missing or undecodable file is an `AudioError`, which may be skipped."""
+        failed = isinstance(error, StorageError) and not storage.is_absent(error)
+        return (StorageError if failed else AudioError)(f"{self.where}: {error}")
 
     def load(self, sample_rate: int) -> np.ndarray:
         """The samples, float32 [N]."""

@@ -41,7 +41,7 @@ class Batches:
     """A corpus as numbered batches, which go on from epoch to epoch. Each is a pure function of seed and number.
 
     Args:
-        batch_seconds: the most audio in a batch, padding included.
+        batch_seconds: the most audio in a batch: its rows times its longest clip. Widths then round up by at most 1/8.
         batch_size: the most clips in a batch. With neither limit, a batch holds 120 seconds.
         training: shuffles, augments, and leaves out clips that are overlong or that `model` cannot align.
             Otherwise every readable clip comes once, in order.
@@ -116,15 +116,15 @@ class Batches:
         """The batches in an epoch."""
         return len(self._plan)
 
-    def costliest(self) -> list[int]:
-        """The batches of the first epoch that need the most memory: for attention, and for the loss."""
+    def costliest(self, first: int | None = None) -> list[int]:
+        """The batches of the first epoch, or of its `first` few, that need the most memory: for attention and loss."""
 
         def costs(rows: np.ndarray) -> tuple[float, float]:
             longest = self._longest[rows].max()
             characters = max(len(self.utterances[row].text) if row < len(self.utterances) else 0 for row in rows)
             return len(rows) * longest * (longest + 20), len(rows) * longest * characters
 
-        return sorted(set(np.argmax([costs(rows) for rows in self._plan.epoch(0)], axis=0).tolist()))
+        return sorted(set(np.argmax([costs(rows) for rows in self._plan.epoch(0)[:first]], axis=0).tolist()))
 
     def describe(self, number: int) -> str:
         """Names a batch's clips, longest first."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfasr import audio, storage
 from tfasr.corpora import Manifest, Utterance
-from tfasr.errors import AudioError, ConfigError, DataError
+from tfasr.errors import AudioError, ConfigError, DataError, StorageError
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,9 @@ def screen(
                 rest = max(file_seconds(utterance.audio_filepath) - (utterance.offset or 0), 0)
                 seconds = rest if utterance.offset is None or seconds is None else seconds
         except AudioError as error:
-            dropped.add(utterance, "unreadable", f"{utterance.where}: {error}")
+            if isinstance(fault := utterance.fault(error), StorageError):
+                raise fault from error
+            dropped.add(utterance, "unreadable", str(fault))
             continue
         if max_duration is not None and seconds > max_duration:
             problem = f"{utterance.audio_filepath} lasts {seconds:.1f} s, and max_duration is {max_duration:g}."

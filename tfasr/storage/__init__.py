@@ -1,5 +1,6 @@
 """Local paths and URLs behind one set of functions. Every failure is a `StorageError`."""
 
+from tfasr.storage.faults import is_absent
 from tfasr.storage.files import (
     exists,
     is_dir,
@@ -20,6 +21,7 @@ __all__ = [
     "PathLike",
     "absolute",
     "exists",
+    "is_absent",
     "is_dir",
     "is_remote",
     "join",

@@ -62,6 +62,12 @@ def is_missing(error: BaseException) -> bool:
     return _status(error) == 404 or all(isinstance(each, FileNotFoundError | KeyError) for each in _causes(error))
 
 
+def is_absent(error: StorageError) -> bool:
+    """Whether the storage works and has no file at that path. A missing bucket is a failure of the storage."""
+    cause = error.__cause__
+    return cause is not None and (is_missing(cause) or isinstance(cause, IsADirectoryError | NotADirectoryError))
+
+
 def _may_pass(error: BaseException) -> bool:
     if status := _status(error):
         return status in (408, 429) or status >= 500
