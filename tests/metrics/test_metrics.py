@@ -5,9 +5,10 @@ import pytest
 import tensorflow as tf
 
 import tfasr
-from tests.support import HOP, batch, dataset_of, mine
+from tests.support import HOP, batch, dataset_of, mine, tiny_model
 from tfasr import metrics
 from tfasr.errors import ConfigError
+from tfasr.models import workers
 
 
 class Rows(keras.metrics.Sum):
@@ -69,3 +70,30 @@ def test_wer_is_against_the_transcript_and_not_what_survives_the_tokenizer(tones
     clip = type(utterance)("x", utterance.audio_filepath, "a привет мир 123")
     model = mine()
     assert model.predict(tfasr.make_dataset([clip], model.tokenizer, sample_rate=8000), verbose=0)[0, 0] == clip.text
+
+
+def test_a_metric_made_outside_the_scope_counts_all_replicas_or_is_refused(two_replicas, monkeypatch):
+    with two_replicas.scope():
+        model, speech, inside = mine(), tiny_model(), Rows(name="inside")
+    model.add_metric(step_loss := metrics.StepLoss())
+    logs = model.evaluate(dataset_of([batch()]), verbose=0, return_dict=True)
+    assert logs["step_loss"] == pytest.approx(logs["loss"]) == float(step_loss.result())
+    speech.compile()
+    assert two_replicas.extended.variable_created_in_scope(speech.named_metrics["wer"].total.value)
+
+    monkeypatch.setattr(workers, "worker_count", lambda strategy: 2)
+    model.add_metric(inside)
+    with pytest.raises(ConfigError, match=r"'outside' would count only.*scope"):
+        model.add_metric(Rows(name="outside"))
+
+
+def test_after_whole_compiled_steps_the_latest_rows_are_those_of_every_replica(two_replicas, monkeypatch):
+    with two_replicas.scope():
+        model = mine()
+        with pytest.raises(ConfigError, match="one device or a TPU"):
+            model.compile(jit_compile="step")
+        model.compile(metrics=[metrics.Labels()], run_eagerly=True)
+    model.runner("test").whole_step_xla = True  # as on a TPU, but uncompiled: XLA cannot span two CPU devices
+    monkeypatch.setattr(tf, "function", lambda function, **options: function)
+    model.test_on_batch(*batch())
+    np.testing.assert_array_equal(model.named_metrics["labels"].result()[:, :3], batch()[1]["labels"])

@@ -32,6 +32,37 @@ def test_a_loaded_model_trains_on_as_the_saved_one_would(folder, tmp_path):
     assert_close(loaded.get_weights(), model.get_weights(), 0)
 
 
+def test_a_layer_frozen_after_training_loses_no_optimizer_state(tmp_path):
+    model = mine()
+    model.compile(tfasr.optimization.AdamW(0.01, weight_decay=5.0), loss={"ctc": tfasr.losses.CTC()}, run_eagerly=True)
+    model.train_on_batch(*batch())
+    model.hidden.trainable = False
+    model.save(tmp_path / "model.keras")
+    loaded = tfasr.load(tmp_path / "model.keras")
+    assert (loaded.step, loaded.hidden.trainable) == (1, False)
+    loaded.run_eagerly = True
+    for each in (model, loaded):
+        each.hidden.trainable = True
+        each.train_on_batch(*batch())
+    assert_close(loaded.get_weights(), model.get_weights(), 0)
+
+
+def test_a_layer_unfrozen_after_loading_asks_for_a_new_optimizer(tmp_path):
+    model = mine()
+    model.hidden.trainable = False
+    model.compile("adam", run_eagerly=True)
+    model.train_on_batch(*batch())
+    model.save(tmp_path / "model.keras")
+    loaded = tfasr.load(tmp_path / "model.keras")
+    loaded.hidden.trainable = True
+    for _ in range(2):
+        with pytest.raises(ModelError, match=r"Call compile\(\) again, with a new optimizer"):
+            loaded.train_on_batch(*batch())
+        loaded.compile(loaded.optimizer)
+    loaded.compile("adam", run_eagerly=True)
+    loaded.train_on_batch(*batch())
+
+
 def test_the_optimizer_can_be_left_out(tmp_path):
     model = trained()
     model.save(tmp_path / "model.keras", include_optimizer=False)

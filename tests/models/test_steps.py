@@ -1,6 +1,7 @@
 """The training step, against updates worked out by hand from TensorFlow's own CTC loss."""
 
 import contextlib
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -9,8 +10,9 @@ import tensorflow as tf
 
 import tfasr
 from tests.support import HOP, Mine, assert_close, batch, dataset_of, mine, rows_of, values
-from tfasr.errors import ConfigError, DataError
+from tfasr.errors import ConfigError, DataError, ModelError
 from tfasr.models.saving import precision_scope
+from tfasr.optimization import update
 
 SGD = keras.optimizers.SGD
 
@@ -100,6 +102,75 @@ def test_a_nan_step_leaves_weights_slots_and_statistics_untouched(scope):
     assert (model.step, model.skipped_steps) == (5, 1)
 
 
+@pytest.mark.parametrize("scope", [1, 2], indirect=True)
+def test_a_skipped_step_undoes_the_statistics_of_its_good_batches_too(scope):
+    with scope():
+        model = mine(batch_norm=True)
+        model.compile("sgd", accumulate_steps=2)
+    states = [model.get_weights()]
+    for poisoned_rows in ((None, None), (None, 3), (3, None)):
+        for row in poisoned_rows:
+            model.train_on_batch(*batch(poisoned_row=row))
+        states.append(model.get_weights())
+    assert np.abs(states[1][4] - states[0][4]).max() > 0
+    assert_close(states[2] + states[3], states[1] * 2, 0)
+    assert (model.step, model.skipped_steps) == (1, 2)
+
+
+def test_a_float16_overflow_on_one_replica_halves_the_scale_on_both(two_replicas):
+    with two_replicas.scope(), precision_scope("mixed_float16"):
+        model = mine()
+        model.compile("sgd")
+    before = model.get_weights()
+    model.train_on_batch(*batch(), sample_weight=np.array([1, 1, 1, 1e6]))
+    assert np.isfinite(model.named_metrics["loss"].result())  # only the gradient overflowed
+    assert values(two_replicas.experimental_local_results(model.updater.scale)) == [8, 8]
+    assert_close(model.get_weights(), before, 0)
+    model.train_on_batch(*batch())
+    assert (model.step, model.skipped_steps) == (1, 1)
+
+
+def test_keras_ema_on_two_replicas_is_that_of_one_device(two_replicas):
+    pairs, expected = [batch(seed=0), batch(poisoned_row=3), batch(seed=1)], mine()
+    with two_replicas.scope():
+        model = mine()
+        model.compile(SGD(0.1, use_ema=True, ema_momentum=0.5))
+    model.fit(dataset_of(pairs), verbose=0)
+    reference_step(expected, pairs[0])
+    first = expected.get_weights()
+    reference_step(expected, pairs[2])
+    assert_close(model.get_weights(), [(a + b) / 2 for a, b in zip(first, expected.get_weights(), strict=True)])
+
+
+def test_a_run_that_skips_every_step_ends(monkeypatch):
+    monkeypatch.setattr(update, "MOST_SKIPPED_IN_A_ROW", 3)
+    model, bad = mine(), batch(poisoned_row=0)
+    model.compile("sgd")
+    with pytest.raises(ModelError, match="last 3 steps were all skipped"):
+        model.fit(dataset_of([bad, bad, batch(), *[bad] * 9]), verbose=0)
+    assert (model.step, model.skipped_steps) == (1, 5)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("mixed_float16", 5e-3)])
+def test_a_gradient_step_can_be_written_from_scratch(precision, tolerance):
+    class Scratch(Mine):
+        def gradient_step(self, inputs, y_true):
+            with tf.GradientTape() as tape:
+                y_pred = self(inputs, training=True)
+                loss = self.compute_loss(inputs, y_true, y_pred)
+            return loss, y_pred, self.updater.gradients(tape, loss, self.trainable_weights)
+
+    with precision_scope(precision):
+        model = mine(Scratch)
+    expected, pair, losses = mine(), batch(), {"ctc": tfasr.losses.CTC()}
+    pair[0]["audio_length"][0], pair[1]["labels_length"][0] = HOP, 3  # cannot be aligned
+    model.compile(SGD(0.1), loss=losses)
+    loss = reference_step(expected, rows_of(pair, slice(1, 4)))
+    assert model.train_on_batch(*pair) == pytest.approx([loss, loss], rel=tolerance)
+    assert_close(model.get_weights(), expected.get_weights(), tolerance)
+    assert (model.loss, model.unalignable_clips) == (losses, 1)
+
+
 def test_gradient_step_returns_the_mean_loss_and_its_unscaled_gradients():
     expected, pair = mine(), batch()
     before = expected.get_weights()
@@ -174,10 +245,11 @@ def test_an_unalignable_clip_is_named_counted_and_left_out(frames, kept, caplog)
 
 
 def test_rows_of_weight_zero_count_for_nothing():
-    model, expected = mine(), mine()
+    model, expected, weight = mine(), mine(), np.array([1, 1, 0, 0])
     model.compile(SGD(0.1))
-    loss = model.train_on_batch(*batch(), sample_weight=np.array([1, 1, 0, 0]))
-    assert loss == pytest.approx(reference_step(expected, rows_of(batch(), slice(2))), rel=1e-5)
+    losses = [model.train_on_batch(*batch(), sample_weight=weight)]
+    losses += model.fit(*batch(), sample_weight=weight, verbose=0).history["loss"]
+    assert losses == pytest.approx([reference_step(expected, rows_of(batch(), slice(2))) for _ in losses], rel=1e-5)
     assert_close(model.get_weights(), expected.get_weights())
 
 
@@ -201,11 +273,17 @@ def test_each_output_has_its_own_weighted_and_logged_loss():
         model.compile(loss={"sharp": ctc}, loss_weights={"shrap": 1})
 
 
-def test_ever_new_lengths_share_one_trace():
-    model = mine()
+def test_ever_new_lengths_share_one_trace_and_keep_memory_flat():
+    def note_memory(_, logs):
+        status = Path("/proc/self/status")  # Linux alone
+        kilobytes.append(int(status.read_text().split("VmRSS:")[1].split()[0]) if status.exists() else 0)
+
+    model, kilobytes = mine(), []
     model.compile()
-    model.fit(dataset_of([batch(1 + step % 5, step, 800 + step) for step in range(300)]), verbose=0)
+    data = dataset_of([batch(1 + step % 5, step, 800 + step) for step in range(300)])
+    model.fit(data, verbose=0, callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=note_memory)])
     assert (model.runner("train").traces, model.step) == (1, 300)
+    assert kilobytes[-1] - kilobytes[50] < 40_000  # oneDNN's bounded cache takes some for each count of frames
 
 
 def test_steps_per_execution_and_an_unbuilt_model_lose_no_batch(two_replicas):

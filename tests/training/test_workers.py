@@ -1,5 +1,6 @@
 """Two worker processes on loopback."""
 
+import contextlib
 import json
 import os
 import signal
@@ -36,13 +37,16 @@ def launch():
         process.communicate()
 
 
-def plain_fit(folder):
-    """A user's own pipeline, with uneven batches and a NaN on the second worker, under the current strategy."""
+def plain_fit(folder, scope=contextlib.nullcontext):
+    """A user's own pipeline, with uneven batches and a NaN on the second worker."""
     pairs = [batch(4, 0), batch(1, 1), batch(4, 2, poisoned_row=3), batch(3, 3), batch(3, 4), batch(2, 5)]
-    model = mine()
-    model.compile(keras.optimizers.SGD(0.1, global_clipnorm=2.0), metrics=[tfasr.metrics.CER()], accumulate_steps=2)
+    with scope():
+        model = mine()
+        model.compile(keras.optimizers.SGD(0.1, global_clipnorm=2.0), accumulate_steps=2)
+    model.add_metric(tfasr.metrics.CER())  # outside the scope
     held_out = dataset_of(pairs[:2])
-    history = model.fit(dataset_of(pairs), validation_data=held_out, verbose=0).history
+    saver = tfasr.training.Checkpoints(f"{folder}/run", monitor="val_cer")
+    history = model.fit(dataset_of(pairs), validation_data=held_out, callbacks=[saver], verbose=0).history
     model.save(f"{folder}/model.keras")
     return {
         "logs": {k: v[0] for k, v in history.items() if k != "loss" and k != "cer"},
@@ -56,8 +60,7 @@ def test_plain_fit_on_two_workers_equals_one_device(launch, tmp_path):
 import json, tensorflow as tf
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 from tests.training.test_workers import plain_fit
-with strategy.scope():
-    print(json.dumps(plain_fit("{tmp_path}/worker" + str(strategy.cluster_resolver.task_id))))
+print(json.dumps(plain_fit("{tmp_path}/worker" + str(strategy.cluster_resolver.task_id), strategy.scope)))
 """
     workers, expected = launch("-c", script), plain_fit(tmp_path)
     for worker in workers:

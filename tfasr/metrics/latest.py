@@ -38,7 +38,8 @@ class Latest(BatchMetric):
 
         context = tf.distribute.get_replica_context()
         values = list(selected.values())
-        replica = context.replica_id_in_sync_group if context else 0
+        # After a whole compiled step this runs outside the replicas, and `y_pred` says whose rows these are.
+        replica = y_pred.get("local_replica", context.replica_id_in_sync_group if context else 0)
         tf.numpy_function(keep, [replica, real_rows(y_true, values[0]), *values], tf.bool)
 
     def reset_state(self) -> None:

@@ -19,6 +19,10 @@ class Ratio(BatchMetric):
         self.total = self.add_variable(shape=(), initializer="zeros", name="total")
         self.count = self.add_variable(shape=(), initializer="zeros", name="count")
 
+    def renew(self) -> None:
+        """Makes the two variables anew, in the strategy scope that is now in force."""
+        Ratio.__init__(self, name=self.name)
+
     def add(self, total: tf.Tensor, count: tf.Tensor) -> None:
         self.total.assign(self.total + total)
         self.count.assign(self.count + count)

@@ -16,7 +16,8 @@ from tfasr.errors import ConfigError
 from tfasr.losses import CTC
 from tfasr.losses.objective import Objective
 from tfasr.metrics.collection import MetricCollection
-from tfasr.models import batches, beams
+from tfasr.metrics.ratios import Ratio
+from tfasr.models import batches, beams, workers
 from tfasr.models.batches import Tensors
 from tfasr.models.loops import LoopingModel
 from tfasr.optimization import default_optimizer
@@ -87,15 +88,19 @@ class BaseModel(LoopingModel):
         """
         if accumulate_steps < 1:
             raise ConfigError(f"accumulate_steps must be at least 1, not {accumulate_steps}.")
+        self._check_jit_compile(jit_compile)
         if self.use_loss_scale and not auto_scale_loss:
             logger.warning("auto_scale_loss=False has no effect: float16 always trains with a loss scale.")
         self._objective = Objective(CTC() if loss is None else loss, loss_weights)
         with strategy_scope(self.distribute_strategy):
             optimizer = default_optimizer() if optimizer is None else keras.optimizers.get(optimizer)
-            self._updater = Updater(optimizer, accumulate_steps=accumulate_steps, use_loss_scale=self.use_loss_scale)
+            self._updater = Updater(
+                optimizer, self._statistics, accumulate_steps=accumulate_steps, use_loss_scale=self.use_loss_scale
+            )
             self._metric_collection.track_losses(self._objective.log_names)
             options = {"run_eagerly": run_eagerly, "steps_per_execution": steps_per_execution}
             super().compile(self._updater.optimizer, jit_compile=False, auto_scale_loss=False, **options)
+        object.__setattr__(self, "loss", self._objective.loss)  # past Keras' tracking, which would refuse a dict
         self.jit_compile = False if jit_compile == "auto" or run_eagerly else jit_compile
         self._forget_traces()
         for metric in tf.nest.flatten([metrics or [], weighted_metrics or []]):
@@ -103,6 +108,8 @@ class BaseModel(LoopingModel):
 
     def add_metric(self, metric: keras.metrics.Metric, *, training: bool = True) -> None:
         """Adds a metric, or replaces the one of its name. With `training=False` it runs only in evaluation."""
+        if isinstance(metric, keras.metrics.Metric) and self.distribute_strategy.num_replicas_in_sync > 1:
+            self._distribute(metric)
         self._metric_collection.add(metric, training=training)
         self._forget_traces()
 
@@ -130,8 +137,23 @@ class BaseModel(LoopingModel):
             loss, y_pred = self._loss_and_outputs(*batches.unpack((inputs, y_true)), training=True)
         return loss, y_pred, self.updater.gradients(tape, loss, self.trainable_weights)
 
+    def compute_loss(
+        self, x: Tensors, y: Tensors, y_pred: Tensors, sample_weight: Any = None, training: bool = True
+    ) -> tf.Tensor:
+        """The compiled loss's mean over the rows that count, plus `self.losses`.
+
+        It completes `y_pred` in place: floats become float32, and `counted` [B] and each `<name>_loss` [B] are added.
+        """
+        y_pred.update(tf.nest.map_structure(lambda t: tf.cast(t, tf.float32) if t.dtype.is_floating else t, y_pred))
+        loss, per_row = self._objective(batches.unpack((x, y, sample_weight))[1], y_pred)
+        y_pred.update(per_row)
+        for extra in self.losses:
+            loss += tf.reduce_sum(tf.cast(extra, tf.float32))
+        return loss
+
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         inputs, y_true = batches.unpack(data)
+        self.updater.remember_statistics()
         with undo_if_not_finite(self._statistics()) as watched:
             loss, y_pred, gradients = self._jitted(self.gradient_step)(inputs, y_true)
             watched += [loss, *gradients]
@@ -166,11 +188,8 @@ class BaseModel(LoopingModel):
         outputs = self._forward(inputs, y_true, training)
         if not isinstance(outputs, Mapping):
             raise ConfigError(f"call() must return a dict with 'logits' and 'logits_length', not {type(outputs)}.")
-        y_pred = tf.nest.map_structure(lambda x: tf.cast(x, tf.float32) if x.dtype.is_floating else x, dict(outputs))
-        loss, per_row = self._objective(y_true, y_pred)
-        for extra in self.losses:
-            loss += tf.reduce_sum(tf.cast(extra, tf.float32))
-        return loss, {**y_pred, **per_row}
+        y_pred = {**outputs, "counted": y_true["weight"] > 0}
+        return self.compute_loss(inputs, y_true, y_pred, training=training), y_pred
 
     def _statistics(self) -> list[keras.Variable]:
         """The weights that a forward pass may change by itself, such as BatchNorm's moving statistics."""
@@ -185,6 +204,20 @@ class BaseModel(LoopingModel):
         return lambda *batch: compiled(*map(batches.without_strings, batch))
 
     # Metrics
+
+    def _distribute(self, metric: keras.metrics.Metric) -> None:
+        """Variables made outside the strategy's scope would count only this worker's rows."""
+        strategy = self.distribute_strategy
+        if all(strategy.extended.variable_created_in_scope(each.value) for each in metric.variables):
+            return
+        if isinstance(metric, Ratio) and len(metric.variables) == 2:
+            with strategy_scope(strategy):
+                metric.renew()
+        elif workers.worker_count(strategy) > 1:
+            raise ConfigError(
+                f"The metric '{metric.name}' would count only this worker's rows. "
+                "Create it inside `with model.distribute_strategy.scope():`."
+            )
 
     def _measure(self, inputs: Tensors, y_true: Tensors, y_pred: Tensors, *, training: bool) -> None:
         metrics = self._metric_collection

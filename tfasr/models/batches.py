@@ -44,6 +44,8 @@ def unpack(data: Any) -> tuple[Tensors, Tensors]:
             "A batch must be (inputs, y_true): a dict with 'audio' and 'audio_length', and one with 'labels' and "
             f"'labels_length'. Received ({', '.join(type(part).__name__ for part in parts)})."
         )
+    if isinstance(sample_weight, Mapping):  # `fit` on arrays gives each key of `y_true` its own copy
+        sample_weight = sample_weight["labels"]
     inputs, y_true = (_as_tensors(part or {}) for part in (inputs, y_true))
     _require("inputs", inputs, INPUT_SPECS)
     weight = tf.cast(y_true.get("weight", tf.ones(tf.shape(inputs["audio_length"]))), tf.float32)

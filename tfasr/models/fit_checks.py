@@ -25,10 +25,12 @@ def check_callbacks(model: Any, callbacks: list[keras.callbacks.Callback], *, va
         if isinstance(callback, Validation):
             names += callback.log_names(evaluated)
         monitor = getattr(callback, "monitor", None)
-        if getattr(callback, "checks_monitor", False) and monitor and monitor not in names:
-            raise ConfigError(
-                f"{type(callback).__name__} monitors '{monitor}', which is not logged. {suggest(monitor, names)}"
-            )
+        # `ModelCheckpoint` has a default monitor, which it reads only to save the best.
+        if isinstance(monitor, str) and monitor not in names and getattr(callback, "save_best_only", True):
+            fault = f"{type(callback).__name__} monitors '{monitor}', which is not logged"
+            if getattr(callback, "checks_monitor", False) or not _may_log_more(model, callbacks):
+                raise ConfigError(f"{fault}. {suggest(monitor, names)}")
+            logger.warning("%s, unless by your own code. %s", fault, suggest(monitor, names))
         # Keras finds the direction of "val_wer" from its metric, but not that of a named set's "val_dev_wer".
         if getattr(callback, "mode", None) == "auto" and str(monitor).endswith(("_wer", "_cer", "_loss")):
             callback.mode = "min"
@@ -37,6 +39,14 @@ def check_callbacks(model: Any, callbacks: list[keras.callbacks.Callback], *, va
                 f"{type(callback).__name__} sets the learning rate, but this optimizer follows a schedule. "
                 "Compile with a constant rate, such as tfasr.optimization.AdamW(1e-3), or drop the callback."
             )
+
+
+def _may_log_more(model: Any, callbacks: list[keras.callbacks.Callback]) -> bool:
+    """Whether a user's own step, metric or callback could add names to the logs."""
+    return any(
+        isinstance(each, keras.callbacks.LambdaCallback) or not each.__module__.startswith(("keras.", "tfasr."))
+        for each in (model.train_step, model.test_step, *model.metrics, *callbacks)
+    )
 
 
 def check_schedules(model: Any, last_step: int | None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfasr import keras_private
-from tfasr.errors import ModelError
+from tfasr.errors import ConfigError, ModelError
 from tfasr.metrics.latest import Outputs
 from tfasr.models import fit_checks, workers
 from tfasr.models.batches import Tensors
@@ -46,6 +46,18 @@ class Unalignable:
             lambda: tf.reshape(tf.numpy_function(report, [tf.boolean_mask(names, left_out)], tf.bool), ()),
             lambda: tf.constant(False),
         )
+
+
+class _AlreadyStopped(Exception):
+    pass
+
+
+class _StopAtOnce(keras.callbacks.Callback):
+    """Keras looks at `stop_training` only after a batch, so a run that is over already would take one more."""
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if self.model.stop_training:
+            raise _AlreadyStopped
 
 
 class _Runners:
@@ -91,8 +103,14 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
 
     @jit_compile.setter
     def jit_compile(self, mode: bool | str) -> None:
+        self._check_jit_compile(mode)
         self._xla_mode = mode
         self._forget_traces()
+
+    def _check_jit_compile(self, mode: bool | str) -> None:
+        strategy = self.distribute_strategy
+        if mode == "step" and strategy.num_replicas_in_sync > 1 and not isinstance(strategy, tf.distribute.TPUStrategy):
+            raise ConfigError('jit_compile="step" needs one device or a TPU. On several replicas use jit_compile=True.')
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
@@ -111,7 +129,7 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
         """Keras' `fit`. `validation_data` may also be a dict of datasets, logged as `val_<name>_...`."""
         callbacks = kwargs.get("callbacks")
         if not isinstance(callbacks, keras.callbacks.CallbackList):
-            kwargs["callbacks"] = callbacks = [*tf.nest.flatten(callbacks or []), fit_checks.Health()]
+            kwargs["callbacks"] = callbacks = [*tf.nest.flatten(callbacks or []), fit_checks.Health(), _StopAtOnce()]
             if isinstance(kwargs.get("validation_data"), Mapping):
                 sets, every = kwargs.pop("validation_data"), kwargs.pop("validation_freq", 1)
                 callbacks.insert(
@@ -126,7 +144,13 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
             kwargs.setdefault("shuffle", False)  # Keras would warn that it ignores its own default
         if "validation_data" in kwargs:
             kwargs["validation_data"] = self._kept_on_host(kwargs["validation_data"])
-        return super().fit(self._kept_on_host(x), *args, **kwargs)
+        try:
+            return super().fit(self._kept_on_host(x), *args, **kwargs)
+        except _AlreadyStopped:
+            self.history.on_train_begin()  # Keras lists it last, so its turn had not come
+            for callback in callbacks:
+                callback.on_train_end({})
+            return self.history
 
     @plain_data_errors()
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -206,6 +230,8 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
             results = list(runner.take(batches, self.steps_per_execution))
             if not results:
                 raise StopIteration
+            if training:
+                self.updater.raise_if_stuck()
             # A replica's logs know only its own rows. Read from here, the metrics sum over all of them.
             return {**(results[-1][0] or {}), **self._logs(training=training)}
 

@@ -45,6 +45,7 @@ class StepRunner:
         self.model, self.name, self.host = model, name, host
         self.strategy = model.distribute_strategy
         self.whole_step_xla = model.jit_compile == "step" or isinstance(self.strategy, tf.distribute.TPUStrategy)
+        self._has_accelerator = any(device.device_type != "CPU" for device in tf.config.list_logical_devices())
         self.traces = 0
         self.reading_seconds = self.audio_samples = 0.0  # running totals
         self.finished_at = 0.0  # of the latest batch, by `time.perf_counter`
@@ -74,10 +75,14 @@ class StepRunner:
         if self.whole_step_xla or (self.model.jit_compile and self.name == "train"):
             batches = bucketed(batches, self.model.input_specs)
         sent = [tuple(map(without_strings, batch)) for batch in batches] if self.whole_step_xla else batches
-        outputs = (self._on_replicas if self.model.run_eagerly else self._trace(sent))(sent)
+        with _graph_rewriting(self.name != "train" or self._has_accelerator):
+            outputs = (self._on_replicas if self.model.run_eagerly else self._trace(sent))(sent)
         if self._host_work is None:
             return [result for result, _ in outputs]
-        late = [self._host_work(*batch, y_pred) for batch, (_, y_pred) in zip(batches, outputs, strict=True)]
+        late = [
+            self._host_work(*batches[index], {**y_pred, "local_replica": tf.constant(index)})
+            for index, (_, y_pred) in enumerate(outputs)
+        ]
         return [result if result is not None else other for (result, _), other in zip(outputs, late, strict=True)]
 
     def _check(self, data: Any) -> Batch:
@@ -144,6 +149,19 @@ class StepRunner:
         return {**self.model.input_specs, **LABEL_SPECS}.get(name) or tf.TensorSpec(
             [None, *value.shape[1:]], value.dtype
         )
+
+
+@contextlib.contextmanager
+def _graph_rewriting(wanted: bool) -> Iterator[None]:
+    """On a CPU, Grappler makes a training step no faster, and the wait for the first one half as long again."""
+    if wanted or any(tf.config.optimizer.get_experimental_options().values()):  # a user's own options stand
+        yield
+        return
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
 @contextlib.contextmanager

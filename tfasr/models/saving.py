@@ -1,6 +1,7 @@
 """How a `BaseModel` is stored: Keras' own formats, on any storage, with what Keras forgets."""
 
 import contextlib
+import dataclasses
 import inspect
 import logging
 import os
@@ -91,8 +92,9 @@ class SavableModel(keras.Model):
             logger.warning("Copied %d weights from %s. %s", len(report.copied), filepath, report.problems())
         if strict and self._updater and groups.get("", {}).get("optimizer_built"):
             self._updater.build(self.trainable_weights)
-            if weights.assign_optimizer(self.optimizer, groups["optimizer"], str(filepath)):
-                self._load_updater(groups[""])
+            if not weights.assign_optimizer(self.optimizer, groups["optimizer"], str(filepath)):
+                return dataclasses.replace(report, other_optimizer=True)
+            self._load_updater(groups[""])
         return report
 
     @contextlib.contextmanager
@@ -184,7 +186,6 @@ class SavableModel(keras.Model):
 
     def build_from_config(self, config: Mapping[str, Any]) -> None:
         self.make({name: tf.TensorSpec(*spec) for name, spec in config["inputs"].items()})
-        # The optimizer has slots for the trainable weights only, so its state loads only if the same are frozen.
         for key, layer in keras_private.layers_by_key(self).items():
             if layer.trainable == (key in config["frozen"]):
                 layer.trainable = not layer.trainable
@@ -193,10 +194,14 @@ class SavableModel(keras.Model):
         if not self._updater:
             return {}
         metrics = self._metric_collection
+        # Layers may have been frozen since the optimizer made its slots.
+        slotted = self._updater.slotted_weights or self.trainable_weights
+        places = {id(weight): index for index, weight in enumerate(self.weights)}
         return {
             "optimizer": _serialize(self.optimizer),
             "optimizer_built": self.optimizer.built,
-            "undecayed": keras_private.undecayed(self.optimizer, self.trainable_weights),
+            "slotted": [places[id(weight)] for weight in slotted],
+            "undecayed": keras_private.undecayed(self.optimizer, slotted),
             "loss": _serialize_if_possible(self._objective.loss),
             "metrics": {name: _serialize_if_possible(metric) for name, metric in metrics.added.items()},
             "evaluation_only": sorted(metrics.evaluation_only),
@@ -214,15 +219,18 @@ class SavableModel(keras.Model):
         if optimizer is None or loss is None:
             logger.warning("The model is not compiled. To go on training, call compile() and then load_weights().")
             return
+        every, options = self.weights, dict(config["options"])
+        slotted = [every[index] for index in config.get("slotted", ())] or self.trainable_weights
         if config["undecayed"]:
-            trainable = self.trainable_weights
-            optimizer.exclude_from_weight_decay([trainable[index] for index in config["undecayed"]])
-        self.compile(optimizer, loss, **config["options"])
+            optimizer.exclude_from_weight_decay([slotted[index] for index in config["undecayed"]])
+        if options["jit_compile"] == "step" and self.distribute_strategy.num_replicas_in_sync > 1:
+            options["jit_compile"] = False  # a TPU compiles whole steps anyway, and other replicas cannot
+        self.compile(optimizer, loss, **options)
         for name, stored in config["metrics"].items():
             if (metric := _restore(stored, f"metric '{name}'")) is not None:
                 self.add_metric(metric, training=name not in config["evaluation_only"])
         if self._updater and config["optimizer_built"]:
-            self._updater.build(self.trainable_weights)
+            self._updater.build(slotted)
 
 
 def check_version(version: Any, what: str) -> None:

@@ -38,7 +38,7 @@ class Validation(keras.callbacks.Callback):
         self._seen_step = 0
 
     def log_names(self, metric_names: list[str]) -> list[str]:
-        return [_log_name(name, metric) for name in self.sets for metric in metric_names]
+        return [_log_name(name, metric) for name in self.sets for metric in metric_names if metric != "step_loss"]
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._seen_step = self.model.step

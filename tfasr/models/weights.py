@@ -28,6 +28,7 @@ class WeightReport:
     missing: list[str] = field(default_factory=list)  # in the model alone
     misshapen: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)  # in the file alone
+    other_optimizer: bool = False  # the file has an optimizer's state that does not fit the compiled one
 
     def problems(self, most: int = 12) -> str:
         kinds = {"Missing": self.missing, "Of another shape": self.misshapen, "Not in the model": self.unused}

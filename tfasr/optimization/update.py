@@ -5,27 +5,43 @@ as steps. Here every decision is taken on the sum over all replicas and micro-ba
 """
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from tfasr.errors import ModelError
 from tfasr.optimization.optimizers import members
 
 # A loss summed over frames has large gradients at first, so the scale starts low and climbs.
 INITIAL_SCALE, LOWEST_SCALE, HIGHEST_SCALE, GROWTH_STEPS = 16.0, 1.0, 2.0**24, 500
+MOST_SKIPPED_IN_A_ROW = 200  # the scale falls from its highest to its lowest in 24
+
+# The weights that each optimizer has slots for. Keras does not tell, and an optimizer may outlive a `compile`.
+_SLOTTED: weakref.WeakKeyDictionary[Any, list[keras.Variable]] = weakref.WeakKeyDictionary()
 
 
 class Updater:
-    """Applies `optimizer` once for every `accumulate_steps` batches. Create it in the strategy's scope."""
+    """Applies `optimizer` once for every `accumulate_steps` batches. Create it in the strategy's scope.
 
-    def __init__(self, optimizer: keras.optimizers.Optimizer, *, accumulate_steps: int, use_loss_scale: bool) -> None:
+    `statistics` lists the weights that a forward pass changes by itself.
+    """
+
+    def __init__(
+        self,
+        optimizer: keras.optimizers.Optimizer,
+        statistics: Callable[[], Sequence[keras.Variable]],
+        *,
+        accumulate_steps: int,
+        use_loss_scale: bool,
+    ) -> None:
         initial_scale, self.growth_steps = INITIAL_SCALE, GROWTH_STEPS
         if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
             initial_scale, self.growth_steps = optimizer.initial_scale, optimizer.dynamic_growth_steps
             optimizer = optimizer.inner_optimizer
-        self.optimizer = optimizer
+        self.optimizer, self._statistics = optimizer, statistics
         self.accumulate_steps = accumulate_steps * (optimizer.gradient_accumulation_steps or 1)
         optimizer.gradient_accumulation_steps = optimizer.loss_scale_factor = None
         self.use_loss_scale = use_loss_scale
@@ -34,21 +50,38 @@ class Updater:
         self.scale = _replica_variable(float(initial_scale) if use_loss_scale else 1.0, "ONLY_FIRST_REPLICA")
         self.good_steps = _replica_variable(0, "ONLY_FIRST_REPLICA")
         self.skipped_steps = _replica_variable(0, "ONLY_FIRST_REPLICA")
+        self.skipped_in_a_row = _replica_variable(0, "ONLY_FIRST_REPLICA")
         self.pending_batches = _replica_variable(0, "ONLY_FIRST_REPLICA")
         self.gradient_norm = _replica_variable(0.0, "ONLY_FIRST_REPLICA")
         self.sums: list[tf.Variable] = []  # while accumulating: each weight's gradient, and last the count of rows
+        self.remembered: list[tf.Variable] = []  # while accumulating: the statistics as the step began
         self._summed_weights: list[int] = []
+
+    @property
+    def slotted_weights(self) -> list[keras.Variable]:
+        """The weights that were trainable when the optimizer was built."""
+        return _SLOTTED.get(self.optimizer, [])
 
     def build(self, weights: Sequence[keras.Variable]) -> None:
         """Creates the optimizer's slots and the sums, unless they are there."""
-        needs_sums = self.accumulate_steps > 1 and self._summed_weights != list(map(id, weights))
+        known, wanted = set(map(id, self.slotted_weights)), set(map(id, weights))
+        if known and (wanted - known or (known - wanted and len(members(self.optimizer)) > 1)):
+            raise ModelError(
+                "Layers were frozen or unfrozen since the optimizer was built. "
+                "Call compile() again, with a new optimizer."
+            )
+        statistics = self._statistics() if self.accumulate_steps > 1 else []
+        summed = list(map(id, [*weights, *statistics]))
+        needs_sums = self.accumulate_steps > 1 and self._summed_weights != summed
         if self.optimizer.built and not needs_sums:
             return
         with tf.init_scope(), strategy_scope(self.strategy):
             if not self.optimizer.built:
                 self.optimizer.build(list(weights))
+                _SLOTTED[self.optimizer] = list(weights)
             if needs_sums:
-                self._summed_weights = list(map(id, weights))
+                self._summed_weights = summed
+                self.remembered = [_replica_variable(each.numpy(), "ONLY_FIRST_REPLICA") for each in statistics]
                 self.sums = [_replica_variable(tf.zeros(shape), "SUM") for shape in [*(w.shape for w in weights), ()]]
 
     def gradients(self, tape: tf.GradientTape, loss: tf.Tensor, weights: Sequence[keras.Variable]) -> list[Any]:
@@ -59,13 +92,34 @@ class Updater:
         scaled = tape.gradient(loss, weights, output_gradients=scale)
         return [None if each is None else tf.cast(tf.convert_to_tensor(each), tf.float32) / scale for each in scaled]
 
+    def remember_statistics(self) -> None:
+        """Call it before each forward pass, so that a skipped step can undo what its good batches did as well."""
+        for kept, statistic in self._remembered_pairs():
+            kept.assign(tf.where(tf.equal(self.pending_batches, 0), statistic.value, kept))
+
+    def _remembered_pairs(self) -> Iterator[tuple[tf.Variable, keras.Variable]]:
+        return zip(self.remembered, self._statistics() if self.remembered else (), strict=True)
+
+    def raise_if_stuck(self) -> None:
+        """Skipped steps do not count towards a limit, so a run that skips them all would never end."""
+        if (count := int(self.skipped_in_a_row.numpy())) >= MOST_SKIPPED_IN_A_ROW:
+            self.skipped_in_a_row.assign(0)
+            raise ModelError(
+                f"The last {count} steps were all skipped: their loss or gradient was not finite, or they had no "
+                "usable clip. Check the data, lower the learning rate, or train in float32."
+            )
+
     def submit(self, loss: tf.Tensor, gradients: Sequence[Any], rows: tf.Tensor, weights: Sequence[Any]) -> None:
         """Takes one replica's mean loss and its gradients over `rows` utterances. Call it on every replica."""
         self.build(weights)
         used = [index for index, gradient in enumerate(gradients) if gradient is not None]
         used_weights = [weights[index] for index in used]
         rows = tf.where(tf.math.is_finite(loss), rows, float("nan"))  # a bad loss spoils the step like a bad gradient
-        sums = [tf.cast(tf.convert_to_tensor(gradients[index]), tf.float32) * rows for index in used] + [rows]
+        means = [tf.cast(tf.convert_to_tensor(gradients[index]), tf.float32) for index in used]
+        if self.accumulate_steps == 1 and self.strategy.num_replicas_in_sync == 1:
+            self._update([*means, tf.sign(rows)], used_weights)  # nothing to weigh them against
+            return
+        sums = [mean * rows for mean in means] + [rows]
         if self.accumulate_steps == 1:
             self._update(sums, used_weights)
             return
@@ -80,7 +134,10 @@ class Updater:
             for variable in (*totals, self.pending_batches):
                 variable.assign(tf.zeros(variable.shape, variable.dtype))
 
+        skipped_before = tf.identity(self.skipped_steps)
         _when(self.pending_batches >= self.accumulate_steps, update_and_clear)
+        for kept, statistic in self._remembered_pairs():
+            statistic.value.assign(tf.where(self.skipped_steps > skipped_before, kept, statistic.value))
 
     def _update(self, sums: list[tf.Tensor], weights: list[keras.Variable]) -> None:
         replica = tf.distribute.get_replica_context()
@@ -90,15 +147,19 @@ class Updater:
         finite = tf.math.is_finite(norm) & tf.math.is_finite(rows)
         good = finite & (rows > 0)
 
+        # Keras would measure the norm a second time to clip it. Groups clip by their own norms.
+        limit = self.optimizer.global_clipnorm if members(self.optimizer) == [self.optimizer] else None
+
         def apply() -> None:
             # `apply` sums over replicas again, so each passes its share.
-            share = 1 / (rows * replicas)
+            share = (tf.minimum(limit / norm, 1.0) if limit else 1.0) / (rows * replicas)
             shares = [tf.cast(total * share, weight.dtype) for total, weight in zip(totals, weights, strict=True)]
             self.optimizer.apply(shares, weights)
 
         _when(good, apply, within=_clipping_shared(self.optimizer, replicas))
         self.gradient_norm.assign(norm)
         self.skipped_steps.assign_add(1 - tf.cast(good, tf.int32))
+        self.skipped_in_a_row.assign(tf.where(good, 0, self.skipped_in_a_row + 1))
         if self.use_loss_scale:
             streak = tf.where(finite, self.good_steps + 1, 0)
             factor = tf.where(finite, tf.where(streak >= self.growth_steps, 2.0, 1.0), 0.5)
@@ -107,7 +168,8 @@ class Updater:
 
     @property
     def variables(self) -> list[tf.Variable]:
-        return [self.scale, self.good_steps, self.skipped_steps, self.pending_batches, self.gradient_norm, *self.sums]
+        counts = [self.good_steps, self.skipped_steps, self.skipped_in_a_row, self.pending_batches]
+        return [self.scale, self.gradient_norm, *counts, *self.sums, *self.remembered]
 
     def saved_variables(self) -> dict[str, tf.Variable]:
         """What is stored beside the optimizer."""
@@ -163,12 +225,13 @@ def _when(condition: tf.Tensor, action: Callable[[], None], within: Any = None) 
 
 @contextlib.contextmanager
 def _clipping_shared(optimizer: keras.optimizers.Optimizer, replicas: int) -> Iterator[None]:
-    """Divides the clipping thresholds among the replicas, as the gradient is divided."""
+    """Divides the clipping thresholds among the replicas, as the gradient is, and lifts the one already applied."""
     names = ("global_clipnorm", "clipnorm", "clipvalue")
     limits = [(each, name, getattr(each, name)) for each in members(optimizer) for name in names]
     try:
         for each, name, limit in limits:
-            setattr(each, name, limit and limit / replicas)
+            is_done = each is optimizer and name == "global_clipnorm"
+            setattr(each, name, limit / replicas if limit and not is_done else None)
         yield
     finally:
         for each, name, limit in limits:
