@@ -27,6 +27,18 @@ def compiled(seed=0, accumulate_steps=1, **options):
     return model
 
 
+def quick(optimizer="adam", accumulate_steps=1, **options):
+    """A model with nothing to trace or compile, for a few steps."""
+    model = mine(**options)
+    model.compile(optimizer, loss=squares, run_eagerly=True, accumulate_steps=accumulate_steps)
+    return model
+
+
+@keras.saving.register_keras_serializable(package="tests")
+def squares(y_true, y_pred):
+    return tf.reduce_mean(y_pred["logits"] ** 2, [1, 2])
+
+
 class Scores(training.Validation):
     """Validation whose scores are given, one an epoch. It keeps each epoch's weights."""
 
@@ -38,10 +50,11 @@ class Scores(training.Validation):
         logs["val_loss"], self.weights[epoch + 1] = self.scores[epoch], self.model.get_weights()
 
 
-def fit(model, run_dir, scores, epochs, *parts, **options):
+def fit(model, run_dir, scores, epochs, *parts, resume_from=None, **options):
     saver = training.Checkpoints(run_dir, monitor="val_loss", parts=parts, **options)
-    start = saver.restore(model).epoch
+    start = saver.restore(model, resume_from).epoch
     model.fit(DATA, initial_epoch=start, epochs=epochs, callbacks=[scores, *parts, saver], verbose=0)
+    return saver
 
 
 def steps(run_dir):
@@ -83,6 +96,119 @@ def test_an_unknown_monitor_fails_before_step_one():
     with pytest.raises(ConfigError, match=r"'val_los'.*Valid names: loss, val_loss"):
         model.fit(DATA, validation_data=DATA, callbacks=[training.EarlyStopping("val_los")])
     assert model.step == 0
+
+
+def test_an_unknown_monitor_of_a_stock_callback_lists_the_names(tmp_path, caplog):
+    model, path = quick(), tmp_path / "a.keras"
+    model.add_metric(tfasr.metrics.StepLoss())
+    with pytest.raises(ConfigError, match="'val_a_step_loss', which is not logged"):
+        model.fit(DATA, validation_data={"a": DATA}, callbacks=[training.EarlyStopping("val_a_step_loss")])
+    typo = keras.callbacks.ModelCheckpoint(path, "val_los", save_best_only=True, mode="min")
+    with pytest.raises(ConfigError, match="Did you mean 'val_loss'"):
+        model.fit(DATA, validation_data=DATA, callbacks=[typo])
+    model.fit(DATA, callbacks=[keras.callbacks.ModelCheckpoint(path)], verbose=0)  # its default monitor is unused
+    own = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: logs.update(val_los=1.0))
+    model.fit(DATA, callbacks=[own, typo], verbose=0)
+    assert "unless by your own code" in caplog.text
+
+
+def test_plain_fit_takes_no_step_once_the_run_is_over(tmp_path):
+    for _ in range(2):
+        model, scores = quick(), Scores([1, 2, 3, 4])
+        fit(model, tmp_path, scores, 4, training.EarlyStopping("val_loss", patience=1, restore_best_weights=True))
+        assert steps(tmp_path) == [1, 2]
+    assert scores.weights == {}
+    assert_close(model.get_weights(), tfasr.load(tmp_path).get_weights(), 0)
+    history = model.fit(DATA, callbacks=[training.Limits(steps=2)], verbose=0)
+    assert (model.step, history.epoch, history.history) == (2, [], {})
+
+
+@pytest.mark.parametrize(("number", "limit"), [(signal.SIGTERM, 3), (signal.SIGINT, 4)])
+def test_a_run_interrupted_on_its_last_batch_still_gets_its_last_validation(number, limit, tones, tmp_path):
+    batches = Batches(tones, TOKENIZER, sample_rate=RATE, batch_size=3, training=True)
+    stop = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda at, logs: at + 1 == limit and os.kill(os.getpid(), number)
+    )
+
+    def run():
+        model, history = quick(), training.History(tmp_path / "history.jsonl")
+        saver = training.Checkpoints(tmp_path, monitor="val_loss", parts=[history])
+        saver.restore(model)
+        steering = [training.Limits(steps=limit), training.Validation({"": DATA}), history, stop, saver]
+        training.fit(model, batches, callbacks=steering)
+        return [row["step"] for row in history.rows], list(saver.scores), saver.position.epoch
+
+    with pytest.raises(training.Interrupted) as caught:
+        run()
+    assert caught.value.exit_status == 128 + number
+    assert run() == run() == ([limit], [limit], limit // len(batches))
+    assert (tmp_path / "best.keras").exists()
+
+
+def test_statistics_are_undone_for_a_step_that_a_restart_divides(tmp_path):
+    model = quick(accumulate_steps=2, batch_norm=True)
+    before = model.get_weights()
+    model.fit(DATA, callbacks=[training.Checkpoints(tmp_path)], verbose=0)
+    training.Checkpoints(tmp_path).restore(model := quick(accumulate_steps=2, batch_norm=True))
+    model.train_on_batch(*batch(poisoned_row=0))
+    assert_close(model.get_weights(), before, 0)
+
+
+def test_keras_ema_is_refused_where_resuming_is_exact(tones):
+    with pytest.raises(ConfigError, match="MovingAverage"):
+        training.fit(quick(keras.optimizers.Adam(use_ema=True)), Batches(tones, TOKENIZER), callbacks=[], epochs=1)
+
+
+def test_optimizer_state_that_does_not_fit_is_refused(tmp_path):
+    fit(quick(keras.optimizers.SGD(momentum=0.9)), tmp_path, Scores([1]), 1)
+    with pytest.raises(ModelError, match="does not fit this optimizer"):
+        fit(quick("sgd"), tmp_path, Scores([1, 1]), 2)
+    assert steps(tmp_path) == [1]
+
+
+@pytest.mark.parametrize("lost", [1, 22, 100, 400])
+def test_a_checkpoint_that_lost_its_last_bytes_falls_back(lost, tmp_path):
+    fit(quick(), tmp_path, Scores([2, 1]), 2)
+    newest = tmp_path / "checkpoints/step-00000002.keras"
+    newest.write_bytes(newest.read_bytes()[:-lost])
+    assert training.Checkpoints(tmp_path).restore(quick()).epoch == 1
+
+
+@pytest.mark.parametrize(("folder", "keep", "best"), [("old", 3, 1), ("new", 3, 1), ("old", 2, 2)])
+def test_going_back_makes_the_best_model_that_of_the_kept_past(folder, keep, best, tmp_path):
+    def run(run_dir, scores, **options):
+        model, ema, averages = quick(), training.MovingAverage(0.5), []
+        note = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: averages.append(ema.get_state()["averages"]))
+        saver = training.Checkpoints(run_dir, monitor="val_loss", parts=[ema], using=ema.swapped_in, keep=keep)
+        start = saver.restore(model, **options).epoch
+        model.fit(DATA, initial_epoch=start, epochs=3, callbacks=[ema, Scores(scores), note, saver], verbose=0)
+        return saver.best_steps, averages, model.get_weights()
+
+    _, averages, weights = run(tmp_path / "old", [1, 2, 0.5])
+    again = run(tmp_path / folder, [9, 9, 3], path=tmp_path / "old/checkpoints/step-00000002.keras")
+    assert again[0] == [best]
+    assert best in steps(tmp_path / folder)
+    assert_close(tfasr.load(tmp_path / folder / "best.keras").get_weights(), averages[best - 1], 0)
+    assert_close(again[1][-1] + again[2], averages[-1] + weights, 0)
+
+
+@pytest.mark.parametrize("change", [{"scored_on": "other clips"}, {"direction": "max"}])
+def test_unlike_scores_are_not_compared_and_the_old_best_is_set_aside(change, tmp_path):
+    scores = Scores([1, 5])
+    fit(quick(), tmp_path, scores, 1, training.EarlyStopping("val_loss"))
+    saver = fit(quick(), tmp_path, scores, 2, stopping := training.EarlyStopping("val_loss", **change), **change)
+    assert (saver.scores, stopping.best) == ({2: 5}, 5)
+    (aside,) = tmp_path.glob("set_aside/*/best.keras")
+    assert_close(tfasr.load(aside).get_weights(), scores.weights[1], 0)
+    assert_close(tfasr.load(tmp_path).get_weights(), scores.weights[2], 0)
+
+
+def test_the_restored_best_weights_are_the_averaged_ones_that_were_scored():
+    model, ema = quick(), training.MovingAverage(0.9)
+    stopping = training.EarlyStopping("val_loss", restore_best_weights=True, using=ema.swapped_in)
+    validation = training.Validation({"": DATA}, using=ema.swapped_in)
+    model.fit(DATA, epochs=2, callbacks=[ema, validation, stopping], verbose=0)
+    assert model.test_on_batch(*batch()) == stopping.best
 
 
 @pytest.mark.parametrize(("limits", "last"), [({"steps": 3}, 3), ({"minutes": 1e-9}, 0)])
@@ -237,3 +363,16 @@ def test_too_large_a_batch_fails_at_the_start_naming_its_clips(tones, tmp_path):
     assert model.step == 0
     with pytest.raises(DataError, match=r"Out of memory.*the-long-one"):
         try_costliest(model, Batches([*clips, long], TOKENIZER, sample_rate=RATE, batch_size=4, training=True))
+
+
+def test_too_large_a_validation_batch_fails_at_the_start(tones):
+    class Greedy(type(mine())):
+        def call(self, inputs, training=False):
+            if self.compiled and not training and inputs["audio_length"][0] > 5200:
+                raise MemoryError
+            return super().call(inputs)
+
+    model, held_out = quick(cls=Greedy), Batches(tones, TOKENIZER, sample_rate=RATE, batch_size=1)
+    try_costliest(model, held_out, training=False, first=2)
+    with pytest.raises(DataError, match=r"Out of memory on the costliest validation batch.*clip11"):
+        try_costliest(model, held_out, training=False)

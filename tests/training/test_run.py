@@ -13,9 +13,12 @@ import yaml
 from typer.testing import CliRunner
 
 import tfasr
-from tests.support import ROOT, assert_close, python, write_recipe
+from tests.support import ROOT, TINY_TRANSDUCER, assert_close, python, write_recipe
 from tfasr import cli, training
+from tfasr.config.recipe import read_recipe
+from tfasr.data.shards import write_shards
 from tfasr.errors import ConfigError, StorageError
+from tfasr.training import assembly
 from tfasr.training.run_folder import open_run
 
 SETTINGS = {
@@ -63,6 +66,7 @@ def test_a_run_leaves_all_that_it_promises(finished):
     assert yaml.safe_load((run / "config.yaml").read_text())["model"]["encoder"]["feed_forward_ratio"] == 4
     log = (run / "train.log").read_text()
     assert all(words in log for words in ("empty.jsonl is empty", "s of audio a second", "% reading", "at step 6"))
+    assert "Trying the costliest validation batch" in log
     history = [json.loads(line) for line in (run / "history.jsonl").read_text().splitlines()]
     board = summaries(run)
     assert board["validation/near_wer"] == pytest.approx({row["step"]: row["val_near_wer"] for row in history})
@@ -112,11 +116,12 @@ def test_resuming_from_a_chosen_checkpoint_says_what_changed_and_records_a_fault
     with pytest.raises(RuntimeError):
         training.train(
             copy / "config.yaml",
-            [f"run_dir={copy}", "training.epochs=4"],
+            [f"run_dir={copy}", "training.epochs=4", "training.validation.max_batches=1"],
             resume_from=copy / "checkpoints/step-00000004.keras",
             callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=fail)],
         )
     assert "training.epochs: 3 -> 4" in caplog.text
+    assert "the best score and the patience start anew" in caplog.text
     assert "Resuming from step 4" in caplog.text
     assert {path.name for path in copy.glob("set_aside/*/*")} == {
         "best.keras",
@@ -127,13 +132,44 @@ def test_resuming_from_a_chosen_checkpoint_says_what_changed_and_records_a_fault
 
 
 @pytest.mark.parametrize(
-    "change", ["model.encoder.width=32", "seed=1", "tokenizer.type=sentencepiece", "training.optimizer.type=sgd"]
+    "change",
+    [
+        "model.encoder.width=32",
+        "seed=1",
+        "tokenizer.type=sentencepiece",
+        "training.optimizer.type=sgd",
+        "training.encoder_optimizer.type=adam",
+    ],
 )
 def test_what_cannot_change_is_refused(finished, copy, change):
     before = (copy / "config.yaml").read_text()
     with pytest.raises(ConfigError, match=f"cannot change: {change.split('=')[0]}"):
         training.train(finished[0], [f"run_dir={copy}", change])
     assert (copy / "config.yaml").read_text() == before
+
+
+def test_a_noisy_transducer_with_batch_norm_resumes_exactly_from_shards(tones, tmp_path):
+    write_shards(tfasr.Manifest.read(tones), tmp_path / "shards", shard_seconds=2)
+    transducer = {**TINY_TRANSDUCER, "dropout": 0.1, "noise_from_step": 0}
+    recipe = write_recipe(
+        tmp_path / "a.yaml",
+        tmp_path / "shards",
+        model={"encoder": {"norm": "batch"}, "heads": {"transducer": transducer}},
+        data={"validation": None},
+        training={"steps": 3, "accumulate_steps": 2, "checkpoints": {"every_steps": 1}},
+    )
+    unbroken = training.train(recipe)
+    first = tmp_path / "run/checkpoints/step-00000001.keras"
+    resumed = training.train(recipe, [f"run_dir={tmp_path}/again"], resume_from=first)
+    assert resumed.step == 3
+    assert_close(resumed.get_weights(), unbroken.get_weights(), 1e-6)
+
+
+@pytest.mark.parametrize("head", ["ctc", "transducer"])
+def test_the_librispeech_recipes_give_a_model_and_an_optimizer(head):
+    recipe = read_recipe(ROOT / f"configs/librispeech_{head}.yaml")
+    assert getattr(recipe.model.resolve().heads, head)
+    assert float(assembly.build_optimizer(recipe.training, width=240, last_step=10**6).learning_rate) > 0
 
 
 def test_two_runs_cannot_share_a_folder(finished, copy):

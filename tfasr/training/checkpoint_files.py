@@ -112,7 +112,11 @@ def _summary(archive: zipfile.ZipFile, path: storage.PathLike) -> dict[str, Any]
 def _opened(path: storage.PathLike) -> Iterator[zipfile.ZipFile]:
     with storage.open_read(path) as file:
         try:
-            yield zipfile.ZipFile(file)
+            archive = zipfile.ZipFile(file)
+            # The arrays are an archive too, and theirs is the last directory left in a file that lost its end.
+            if "config.json" not in archive.namelist():
+                raise zipfile.BadZipFile("its end is missing")
+            yield archive
         except ModelError:
             raise
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, NotImplementedError) as error:

@@ -1,6 +1,7 @@
 """Saving all of a run's state, and picking it up again."""
 
 import contextlib
+import itertools
 import logging
 import math
 import shutil
@@ -13,7 +14,7 @@ from typing import Any
 
 from tfasr import storage
 from tfasr.errors import ModelError, TfasrError
-from tfasr.models import BaseModel, workers
+from tfasr.models import BaseModel, weights, workers
 from tfasr.training import checkpoint_files as files
 from tfasr.training.stopping import Monitor
 
@@ -35,6 +36,7 @@ class Position:
     epoch: int = 0  # those completed
     batches_in_epoch: int = 0
     batches: int = 0
+    closed: bool = False  # whether an epoch's end, with its validation, has run since the last batch
 
 
 class Checkpoints(Monitor):
@@ -57,8 +59,10 @@ class Checkpoints(Monitor):
         keep_best: int = 1,
         parts: Iterable[Any] = (),
         using: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+        scored_on: str = "",
     ) -> None:
-        super().__init__(monitor, direction)
+        super().__init__(monitor, direction, scored_on)
+        self.best_path = storage.join(run_dir, "best.keras")
         self.run_dir, self.folder = run_dir, storage.join(run_dir, "checkpoints")
         self.every_epochs, self.every_steps, self.every_minutes = every_epochs, every_steps, every_minutes
         self.keep, self.keep_best, self.using = max(keep, 1), max(keep_best, 1), using
@@ -68,6 +72,8 @@ class Checkpoints(Monitor):
         self._due = False
         self._epoch_metrics: dict[str, list[Any]] = {}
         self._signal = 0
+        self._source: str | None = None  # the folder just restored from
+        self._scores_dropped = False
 
     @property
     def best_steps(self) -> list[int]:
@@ -83,20 +89,28 @@ class Checkpoints(Monitor):
         path = path or newest_whole(self.folder)
         if path:
             state, _ = files.read_state(path)
-            model.load_weights(path)
+            if model.load_weights(path).other_optimizer:
+                raise ModelError(
+                    f"The optimizer's state in {path} does not fit this optimizer: its type, its use of momentum and "
+                    "the frozen layers cannot change. Undo that, or start a new run from these weights."
+                )
             _set_passing_state(model, state)
             self.position, self._epoch_metrics = Position(**state["position"]), state["metrics"]
-            if state["monitor"] == self.monitor:
-                self.scores = {int(step): score for step, score in state["scores"].items()}
-            for name in self.parts.keys() & state["parts"].keys():
-                self.parts[name].set_state(state["parts"][name])
+            self.scores = {int(step): score for step, score in state["scores"].items() if self.is_comparable(state)}
+            self._source = storage.parent(storage.absolute(path))
+            self._scores_dropped = bool(state["scores"]) and not self.scores
+            if self._scores_dropped:
+                logger.warning("The monitor or its data has changed, so the best score and the patience start anew.")
+            self._set_parts(state["parts"])
             logger.info("Resuming from step %d (%s).", model.step, path)
         return self.position
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._saved_time, self._seen_step, self._signal = time.monotonic(), self.model.step, 0
         if workers.is_chief(self.model.distribute_strategy):
-            self._set_aside_later_ones()
+            self._tidy_folder()
+        self.scores = dict(workers.gather(self.model.distribute_strategy, list(self.scores.items()))[0])
+        self._source, self._scores_dropped = None, False
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if epoch != self.position.epoch:
@@ -109,7 +123,7 @@ class Checkpoints(Monitor):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self.position.batches += batch + 1 - self._seen_batches
         self.position.batches_in_epoch += batch + 1 - self._seen_batches
-        self._seen_batches = batch + 1
+        self._seen_batches, self.position.closed = batch + 1, False
         super().on_train_batch_end(batch, logs)
         before, self._seen_step = self._seen_step, self.model.step
         self._save_if(bool(self.every_steps and before // self.every_steps < self._seen_step // self.every_steps))
@@ -118,6 +132,7 @@ class Checkpoints(Monitor):
         cut_short = self.model.stop_training and self._seen_batches < (self.params["steps"] or 0)
         if not cut_short:
             self.position.epoch, self.position.batches_in_epoch = epoch + 1, 0
+        self.position.closed = True
         super().on_epoch_end(epoch, logs)
         is_last = self.model.stop_training or epoch + 1 == self.params["epochs"]
         self._save_if(is_last or bool(self.every_epochs and (epoch + 1) % self.every_epochs == 0))
@@ -133,8 +148,18 @@ class Checkpoints(Monitor):
             self._due = step in self.best_steps
             if step == self.best_steps[0]:
                 # Before the checkpoint: a run killed between the two comes here again.
-                with self.using():
-                    self.model.save(storage.join(self.run_dir, "best.keras"), include_optimizer=False)
+                self._save_best()
+
+    def _save_best(self) -> None:
+        with self.using():
+            self.model.save(self.best_path, include_optimizer=False)
+
+    def _part_states(self) -> dict[str, Any]:
+        return {name: part.get_state() for name, part in self.parts.items()}
+
+    def _set_parts(self, states: dict[str, Any]) -> None:
+        for name in self.parts.keys() & states.keys():
+            self.parts[name].set_state(states[name])
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -167,11 +192,10 @@ class Checkpoints(Monitor):
         model, step = self.model, self.model.step
         state = {
             "position": asdict(self.position),
-            "monitor": self.monitor,
-            "direction": "min" if self.sign > 0 else "max",
+            **self.measure,
             "scores": self.scores,
             "metrics": {metric.name: [each.numpy() for each in metric.variables] for metric in model.metrics},
-            "parts": {name: part.get_state() for name, part in self.parts.items()},
+            "parts": self._part_states(),
             **_passing_state(model),
         }
         self._due, self._saved_time = False, time.monotonic()
@@ -188,21 +212,53 @@ class Checkpoints(Monitor):
         for old in set(list(saved)[: -self.keep]) - set(self.best_steps):
             storage.remove(saved[old])
 
-    def _set_aside_later_ones(self) -> None:
-        """Checkpoints beyond this step are damaged, or from a future that was given up. They must not be resumed."""
+    def _tidy_folder(self) -> None:
+        """Sets aside checkpoints beyond this step, which are damaged or were given up, and a best model of theirs."""
         later = [path for step, path in files.by_step(self.folder).items() if step > self.model.step]
         if later and not self.position.batches:
             raise ModelError(
                 f"{self.folder} holds checkpoints of an earlier run. Call restore(), or use another folder."
             )
-        aside = storage.join(self.run_dir, "set_aside", time.strftime("%Y%m%d-%H%M%S"))
-        for path in [storage.join(self.run_dir, "best.keras"), *later] if later else ():
-            if storage.exists(path):
-                with storage.local_copy(path) as local, storage.staged(storage.join(aside, storage.name(path))) as copy:
-                    shutil.copyfile(local, copy)
-        for path in later:
+        from_elsewhere = self._source not in (None, storage.absolute(self.folder))
+        best_is_lost = bool(self.scores) and not storage.exists(self.best_path)
+        if not (later or from_elsewhere or best_is_lost or self._scores_dropped):
+            return
+        aside = stamp = storage.join(self.run_dir, "set_aside", time.strftime("%Y%m%d-%H%M%S"))
+        attempts = itertools.count(2)
+        while storage.exists(aside):
+            aside = f"{stamp}-{next(attempts)}"
+        # The best model goes first: a run killed after that finds it missing, and comes here again.
+        for path in filter(storage.exists, [self.best_path, *later]):
+            _copy(path, storage.join(aside, storage.name(path)))
             storage.remove(path)
             logger.info("Moved %s to %s.", storage.name(path), aside)
+        self._recover_best()
+
+    def _recover_best(self) -> None:
+        """Writes `best.keras` from the best checkpoint still to be had. Scores whose weights are gone are forgotten."""
+        saved = {**files.by_step(self.folder), **files.by_step(self._source or self.folder)}
+        self.scores = {step: score for step, score in self.scores.items() if step in saved and _is_whole(saved[step])}
+        for step in self.best_steps:
+            if not storage.exists(own := files.path_of(self.folder, step)):
+                _copy(saved[step], own)
+        if self.scores:
+            best, live, parts = saved[self.best_steps[0]], self.model.get_weights(), self._part_states()
+            weights.assign_groups(self.model, weights.read_groups(best), source=best, strict=True)
+            self._set_parts(files.read_state(best)[0]["parts"])  # `using` may need one, such as the moving average
+            self._save_best()
+            self.model.set_weights(live)
+            self._set_parts(parts)
+
+
+def _copy(source: str, target: str) -> None:
+    with storage.local_copy(source) as local, storage.staged(target) as copy:
+        shutil.copyfile(local, copy)
+
+
+def _is_whole(path: str) -> bool:
+    with contextlib.suppress(files.DamagedCheckpoint):
+        return bool(files.read_state(path))
+    return False
 
 
 def newest_whole(folder: storage.PathLike) -> str | None:
@@ -221,8 +277,8 @@ def newest_whole(folder: storage.PathLike) -> str | None:
 
 
 def _seed_states(model: BaseModel) -> list[Any]:
-    weights = set(map(id, model.weights))
-    return [variable for variable in model.variables if id(variable) not in weights]
+    stored = set(map(id, model.weights))
+    return [variable for variable in model.variables if id(variable) not in stored]
 
 
 def _passing_state(model: BaseModel) -> dict[str, Any]:
@@ -233,6 +289,7 @@ def _passing_state(model: BaseModel) -> dict[str, Any]:
         "seeds": [variable.numpy() for variable in _seed_states(model)],
         "pending_batches": pending,
         "sums": [total.numpy() for total in updater.sums] if pending else [],
+        "statistics": [kept.numpy() for kept in updater.remembered] if pending else [],
     }
 
 
@@ -245,3 +302,5 @@ def _set_passing_state(model: BaseModel, state: dict[str, Any]) -> None:
         updater.pending_batches.assign(state["pending_batches"])
         for total, value in zip(updater.sums, state["sums"], strict=True):
             total.assign(value)
+        for kept, value in zip(updater.remembered, state.get("statistics", ()), strict=False):
+            kept.assign(value)

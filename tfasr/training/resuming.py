@@ -9,7 +9,9 @@ import keras
 import tensorflow as tf
 
 from tfasr.data import Batches
+from tfasr.errors import ConfigError
 from tfasr.models import BaseModel, fit_checks
+from tfasr.optimization.optimizers import members
 from tfasr.training.checkpoints import Checkpoints, Position
 
 
@@ -40,6 +42,11 @@ def fit(
 
     Without `epochs`, a callback must end the run.
     """
+    if any(optimizer.use_ema for optimizer in members(model.updater.optimizer)):
+        raise ConfigError(
+            "Keras' use_ema overwrites the weights whenever `model.fit` returns, so a resumed run would differ. "
+            "Use the callback tfasr.training.MovingAverage."
+        )
     accumulate = model.updater.accumulate_steps
     per_epoch = accumulate * (steps_per_epoch or steps_in_epoch(batches, accumulate))
     epochs = epochs or sys.maxsize
@@ -51,10 +58,10 @@ def fit(
 
     def run(first_epoch: int, last_epoch: int, count: int) -> None:
         shared.set_params({"epochs": epochs, "steps": count, "verbose": 0})
-        if count:
+        if count and not model.stop_training:
             dataset = batches.spread(tf.data.Dataset.counter(position.batches), model.distribute_strategy)
             model.fit(dataset, initial_epoch=first_epoch, epochs=last_epoch, steps_per_epoch=count, callbacks=shared)
-        else:  # stopped between an epoch's last batch and its validation
+        else:  # interrupted between the last batch, of an epoch or of the run, and its validation
             shared.on_epoch_begin(first_epoch)
             names = model.get_metrics_result().items()
             shared.on_epoch_end(first_epoch, {k: v for k, v in names if k not in model.evaluation_only_metrics})
@@ -63,7 +70,7 @@ def fit(
     with saver.catching_signals() if saver else contextlib.nullcontext():
         keras.callbacks.CallbackList.on_train_begin(shared)
         epoch = position.epoch
-        if position.batches_in_epoch and epoch < epochs and not model.stop_training:
+        if position.batches_in_epoch and epoch < epochs and not (model.stop_training and position.closed):
             run(epoch, epoch + 1, max(per_epoch - position.batches_in_epoch, 0))
             epoch += 1
         if epoch < epochs and not model.stop_training:

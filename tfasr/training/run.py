@@ -1,6 +1,7 @@
 """One training run, from a recipe to a run folder."""
 
 import contextlib
+import hashlib
 import logging
 import os
 import traceback
@@ -59,7 +60,7 @@ def train(
 ) -> SpeechModel:
     """Trains a recipe, resuming from `resume_from` or from the newest checkpoint in its `run_dir`.
 
-    A dry run checks the settings, devices and data, runs the costliest batch, and writes nothing.
+    A dry run checks the settings, devices and data, runs the costliest batches, and writes nothing.
     """
     recipe = recipe if isinstance(recipe, Recipe) else read_recipe(recipe, overrides)
     strategy = make_strategy(recipe.training)
@@ -80,7 +81,8 @@ def train(
         last_step = _last_step(recipe, batches)
         with strategy_scope(strategy):
             _compile(model, recipe, last_step)
-        steering, saver, board = _callbacks(model, recipe, folder, last_step)
+        held_out = _validation_sets(model, recipe)
+        steering, saver, board = _callbacks(model, recipe, held_out, folder, last_step)
         steering += [*callbacks, saver, board, folder]
         fit_checks.check_callbacks(model, steering, validates=False)
         logger.info(
@@ -95,6 +97,8 @@ def train(
         if checkpoint:
             saver.restore(model, checkpoint)
         try_costliest(model, batches)
+        for each in held_out.values():
+            try_costliest(model, each, training=False, first=recipe.training.validation.max_batches)
         if dry_run:
             fit_checks.check_schedules(model, last_step)
             logger.info("The dry run passed. Nothing was written.")
@@ -129,6 +133,9 @@ def _resumed_model(recipe: Recipe, checkpoint: storage.PathLike) -> SpeechModel:
     fixed = [line for key, line in lines.items() if f"{key}.".startswith(tuple(f"{each}." for each in _FIXED_KEYS))]
     if assembly.has_groups(before.training) != assembly.has_groups(recipe.training):
         fixed.append("training.encoder_optimizer and freeze_encoder_steps: whether the encoder has its own optimizer")
+    old, new = ((each.training.encoder_optimizer or each.training.optimizer).type for each in (before, recipe))
+    if old != new and not fixed:
+        fixed.append(f"training.encoder_optimizer.type: {old} -> {new}")
     if fixed:
         raise ConfigError(
             f"{recipe.run_dir} holds a run in which these cannot change: {'; '.join(fixed)}. "
@@ -193,29 +200,43 @@ def _compile(model: SpeechModel, recipe: Recipe, last_step: int | None) -> None:
     model.add_metric(metrics.CER(), training=False)
 
 
-def _validation_sets(model: SpeechModel, recipe: Recipe) -> dict[str, Any]:
+def _validation_sets(model: SpeechModel, recipe: Recipe) -> dict[str, Batches]:
     sets = {}
     for name, path in recipe.data.validation.items():
         if storage.exists(path) and not storage.is_dir(path) and not any(map(str.strip, storage.read_lines(path))):
             logger.warning("The validation set %s is empty, and is skipped.", path)
             continue
-        batches = _batches(Manifest.read(path), model, recipe, training=False)
-        count = min(len(batches), recipe.training.validation.max_batches or len(batches))
-        sets[name] = batches.spread(tf.data.Dataset.range(count), model.distribute_strategy)
+        sets[name] = _batches(Manifest.read(path), model, recipe, training=False)
     return sets
 
 
+def _scored_on(monitor: str, held_out: dict[str, Batches], max_batches: int | None) -> str:
+    """A digest of the clips behind the monitored score, by which a resumed run tells whether old scores compare."""
+    owners = [name for name in held_out if monitor.startswith(f"val_{name}_" if name else "val_")]
+    if not owners:
+        return ""
+    clips = [(each.audio_filepath, each.offset, each.text) for each in held_out[max(owners, key=len)].utterances]
+    return hashlib.sha256(repr((clips, max_batches)).encode()).hexdigest()
+
+
 def _callbacks(
-    model: SpeechModel, recipe: Recipe, folder: RunFolder, last_step: int | None
+    model: SpeechModel, recipe: Recipe, held_out: dict[str, Batches], folder: RunFolder, last_step: int | None
 ) -> tuple[list[keras.callbacks.Callback], Checkpoints, TensorBoard]:
     """The callbacks that steer, in their order, and the two that come after the user's."""
-    training, sets = recipe.training, _validation_sets(model, recipe)
+    training, most = recipe.training, recipe.training.validation.max_batches
+    sets = {
+        name: each.spread(tf.data.Dataset.range(min(len(each), most or len(each))), model.distribute_strategy)
+        for name, each in held_out.items()
+    }
     ema = MovingAverage(training.ema_decay) if training.ema_decay else None
     using = ema.swapped_in if ema else contextlib.nullcontext
     validation = Validation(sets, using=using, **training.validation.model_dump(exclude={"max_batches"}))
+    monitor = training.monitor or [*validation.log_names(["wer"]), "loss"][0]
     watched: dict[str, Any] = {
-        "monitor": training.monitor or [*validation.log_names(["wer"]), "loss"][0],
+        "monitor": monitor,
         "direction": training.direction,
+        "scored_on": _scored_on(monitor, held_out, most),
+        "using": using,
     }
     stopping = training.early_stopping
     candidates = [
@@ -229,7 +250,7 @@ def _callbacks(
     ]
     steering = [each for each in candidates if each is not None]
     parts = [StoredRecipe(recipe), *(each for each in steering if hasattr(each, "get_state"))]
-    saver = Checkpoints(recipe.run_dir, parts=parts, using=using, **watched, **training.checkpoints.model_dump())
+    saver = Checkpoints(recipe.run_dir, parts=parts, **watched, **training.checkpoints.model_dump())
     board = TensorBoard(
         os.path.join(folder.local, "tensorboard"),
         every_steps=training.log.every_steps,

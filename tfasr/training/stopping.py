@@ -1,8 +1,10 @@
 """Callbacks that end a run. Unlike Keras' own, they work between epochs too, and carry on from a checkpoint."""
 
+import contextlib
 import logging
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -14,15 +16,22 @@ logger = logging.getLogger(__name__)
 
 
 class Monitor(keras.callbacks.Callback):
-    """Calls `on_score` with each new value of one logged name. `fit` refuses a name that is never logged."""
+    """Calls `on_score` with each new value of one logged name. `fit` refuses a name that is never logged.
+
+    `scored_on` names the data behind the scores. Stored scores of another name, direction or data are not taken over.
+    """
 
     checks_monitor = True
 
-    def __init__(self, monitor: str | None, direction: str) -> None:
+    def __init__(self, monitor: str | None, direction: str, scored_on: str = "") -> None:
         super().__init__()
         if direction not in ("min", "max"):
             raise ConfigError(f"direction must be 'min' or 'max', not {direction!r}.")
         self.monitor, self.sign = monitor, 1 if direction == "min" else -1
+        self.measure = {"monitor": monitor, "direction": direction, "scored_on": scored_on}
+
+    def is_comparable(self, state: dict[str, Any]) -> bool:
+        return all(state.get(key, value) == value for key, value in self.measure.items())
 
     def on_score(self, score: float) -> None:
         raise NotImplementedError
@@ -37,7 +46,10 @@ class Monitor(keras.callbacks.Callback):
 
 
 class EarlyStopping(Monitor):
-    """Stops after `patience` scores in a row that do not beat the best, or `baseline`, by more than `min_delta`."""
+    """Stops after `patience` scores in a row that do not beat the best, or `baseline`, by more than `min_delta`.
+
+    The best weights are read inside the context `using`: give it the one that `Validation` scores in.
+    """
 
     def __init__(
         self,
@@ -48,10 +60,12 @@ class EarlyStopping(Monitor):
         min_delta: float = 0.0,
         baseline: float | None = None,
         restore_best_weights: bool = False,
+        using: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+        scored_on: str = "",
     ) -> None:
-        super().__init__(monitor, direction)
+        super().__init__(monitor, direction, scored_on)
         self.patience, self.min_delta, self.baseline = patience, min_delta, baseline
-        self.restore_best_weights = restore_best_weights
+        self.restore_best_weights, self.using = restore_best_weights, using
         self.best: float | None = None
         self.waited = 0
         self.best_weights: list[Any] = []
@@ -62,8 +76,10 @@ class EarlyStopping(Monitor):
     def on_score(self, score: float) -> None:
         self.waited += 1
         if math.isfinite(score) and self._beats(score, self.best):
-            self.best = score
-            self.best_weights = self.model.get_weights() if self.restore_best_weights else []
+            self.best, self.best_weights = score, []
+            if self.restore_best_weights:
+                with self.using():
+                    self.best_weights = self.model.get_weights()
             if self._beats(score, self.baseline):
                 self.waited = 0
         self._stop_if_due()
@@ -82,10 +98,10 @@ class EarlyStopping(Monitor):
             self.model.stop_training = True
 
     def get_state(self) -> dict[str, Any]:
-        return {"monitor": self.monitor, "best": self.best, "waited": self.waited, "best_weights": self.best_weights}
+        return {**self.measure, "best": self.best, "waited": self.waited, "best_weights": self.best_weights}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        if state["monitor"] == self.monitor:
+        if self.is_comparable(state):
             self.best, self.waited, self.best_weights = state["best"], state["waited"], state["best_weights"]
 
 

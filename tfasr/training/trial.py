@@ -13,21 +13,24 @@ from tfasr.models.runner import plain_data_errors
 
 logger = logging.getLogger(__name__)
 
+_TRAINING = "batch", "data.max_duration; training.accumulate_steps makes up for smaller batches"
+_VALIDATION = "validation batch", "split the long clips: validation leaves none out"
 
-def try_costliest(model: BaseModel, batches: Batches) -> None:
-    """Takes a real step on each, and then puts everything back."""
+
+def try_costliest(model: BaseModel, batches: Batches, *, training: bool = True, first: int | None = None) -> None:
+    """Takes a real step on each, of all batches or of the `first` few, and then puts everything back."""
+    what, remedy = _TRAINING if training else _VALIDATION
     with _undone(model), plain_data_errors():
-        for number in batches.costliest():
+        for number in batches.costliest(first):
             described = batches.describe(number)
             # Logged first: a system that runs out of memory may kill the process without an error.
-            logger.info("Trying the costliest batch: %s.", described)
+            logger.info("Trying the costliest %s: %s.", what, described)
             dataset = batches.spread(tf.data.Dataset.range(number, number + 1), model.distribute_strategy)
             try:
-                list(model.runner("train").take(dataset, 1))
+                list(model.runner("train" if training else "test").take(dataset, 1))
             except (tf.errors.ResourceExhaustedError, MemoryError):
                 raise DataError(
-                    f"Out of memory on the costliest batch: {described}. Lower data.batch_seconds or "
-                    "data.max_duration; training.accumulate_steps makes up for smaller batches."
+                    f"Out of memory on the costliest {what}: {described}. Lower data.batch_seconds or {remedy}."
                 ) from None
 
 
