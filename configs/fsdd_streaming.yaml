@@ -20,17 +20,17 @@ data:
   batch_size: 32
   augmentation:
     speeds: [0.9, 1.0, 1.1]
-    # Most clips need silence before them. Otherwise the model learns to name a digit at a stream's very first frame.
-    silence_seconds: 0.5
-    silence_probability: 0.7
+    silence_seconds: 0.4
+    silence_probability: 0.4
     noise_probability: 0.3
     snr_db: [15, 50]
     gain_db: [-25, 8]
-    no_speech: 0.05
+    join: 3  # from single words alone, the model learns to guess one at a stream's very first frame
+    no_speech: 0.03
 
 training:
-  epochs: 28
+  epochs: 44
   optimizer:
-    type: adamw
+    type: muon
     weight_decay: 0.05
-    schedule: {type: cosine, peak: 2e-3, warmup_steps: 100}
+    schedule: {type: cosine, peak: 3e-3, warmup_steps: 100}

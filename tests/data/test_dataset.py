@@ -65,6 +65,20 @@ def test_training_batches_are_a_pure_function_of_seed_and_step(tones):
     assert ids(data).count("(no speech)") == 3
 
 
+def test_joined_rows_hold_the_same_audio_and_words_in_order(tones):
+    options = {"sample_rate": RATE, "batch_size": 4, "training": True}
+    plain, joined = (Batches(tones, TOKENIZER, augmentation={"join": most}, **options) for most in (1, 3))
+
+    def end_to_end(inputs, y_true):
+        rows = zip(inputs["audio"], inputs["audio_length"], strict=True)
+        texts = [TOKENIZER.decode(row) for row in y_true["labels"]]
+        return np.concatenate([audio[:size] for audio, size in rows]).tobytes(), " ".join(filter(None, texts))
+
+    for number in range(12):
+        assert end_to_end(*joined.batch(number)) == end_to_end(*plain.batch(number))
+    assert {name.count(b"+") for number in range(12) for name in joined.batch(number)[1]["id"]} == {0, 1, 2}
+
+
 def test_parts_of_a_batch_make_up_the_whole(tones):
     batches = Batches(tones, TOKENIZER, sample_rate=RATE, batch_size=4, training=True, augmentation=EVERYTHING)
     parts = [batches.batch(5, part=part, parts=6)[0] for part in range(6)]

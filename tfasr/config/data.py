@@ -19,6 +19,7 @@ class Augmentation(Settings):
     noise_probability: float = Field(default=0.0, ge=0, le=1)
     snr_db: tuple[float, float] = (10.0, 40.0)
     gain_db: tuple[float, float] = (0.0, 0.0)
+    join: int = Field(default=1, ge=1, le=100)  # the most clips that are joined end to end
     no_speech: float = Field(default=0.0, ge=0, le=1)  # clips of silence or noise to add, as a share of the real ones
 
     @model_validator(mode="after")

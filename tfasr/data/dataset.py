@@ -138,10 +138,13 @@ class Batches:
         """Batch `number` as NumPy arrays, or one of its `parts`, for which only that part's files are read."""
         epoch, position = divmod(number, len(self))
         rows = self._plan.part(epoch, position, part, parts)
-        pad = self._augmenter is not None and (
-            np.random.default_rng([self.seed, 1, number]).random() < self._augmenter.settings.silence_probability
-        )
+        pad, together = False, 1
+        if self._augmenter:
+            random, settings = np.random.default_rng([self.seed, 1, number]), self._augmenter.settings
+            pad, together = random.random() < settings.silence_probability, int(random.integers(settings.join)) + 1
         clips = [clip for row in rows if (clip := self._clip(int(row), epoch, pad)) is not None]
+        if together > 1:
+            clips = [_joined(clips[first : first + together]) for first in range(0, len(clips), together)]
         names, texts, recordings = zip(*clips, strict=True) if clips else ((), (), ())
         labels = [self.tokenizer.encode(text) for text in texts]
         inputs = {
@@ -242,6 +245,11 @@ def make_dataset(
     dataset = batches.epochs()
     dataset.dropped = batches.dropped.reasons
     return dataset
+
+
+def _joined(clips: Sequence[tuple[str, str, np.ndarray]]) -> tuple[str, str, np.ndarray]:
+    names, texts, recordings = zip(*clips, strict=True)
+    return "+".join(names), " ".join(filter(None, texts)), np.concatenate(recordings)
 
 
 def _stacked(rows: Sequence[Any], dtype: type) -> np.ndarray:
