@@ -10,7 +10,7 @@ from keras.layers import Conv1D, Dense, LayerNormalization
 
 from tfasr.config.wav2vec2 import Wav2Vec2Settings
 from tfasr.encoders.base import Encoder
-from tfasr.layers import Dropout, frame_mask, next_seed, zero_padding
+from tfasr.layers import Dropout, Layout, fold, frame_mask, next_seed, zero_padding
 
 # From zero biases, digital silence would reach every norm as zeros, and each would multiply its gradient by 300.
 _BIAS = "glorot_uniform"
@@ -45,8 +45,10 @@ class Wav2Vec2Encoder(Encoder):
         self.projection_norm.build(features)
         self.projection.build(features)
         layer: keras.layers.Layer
-        for layer in [self.time_mask, self.position, self.norm, *self.blocks]:
+        for layer in [self.time_mask, self.position, self.norm]:
             layer.build(frames)
+        for block in self.blocks:
+            block.build((None, settings.width))
 
         frozen = [self.extractor] if settings.freeze_extractor or settings.frozen_blocks else []
         if settings.frozen_blocks:
@@ -66,8 +68,10 @@ class Wav2Vec2Encoder(Encoder):
         x = zero_padding(self.time_mask(x, training=training), length)
         x += self.position(x)
         x = self.dropout(x if self.settings.pre_norm else self.norm(x), training=training)
+        layout, x = Layout(x, length), fold(x)
         for block in self.blocks:
-            x = block(x, length, training=training)
+            x = block(x, layout=layout, training=training)
+        x = layout.unfold(x)
         return self.norm(x) if self.settings.pre_norm else x, length
 
 
@@ -96,7 +100,7 @@ class FeatureExtractor(keras.layers.Layer):
         x = zero_padding(tf.expand_dims(audio, 2), audio_length)
         if self.settings.normalize_audio:
             centred, variance = _centre(x, audio_length)
-            x = centred * tf.math.rsqrt(variance + 1e-7)
+            x = zero_padding(centred, audio_length) * tf.math.rsqrt(variance + 1e-7)
         for index, convolution in enumerate(self.convolutions):
             x = convolution(x)
             if self.settings.extractor_norm == "layer":
@@ -179,6 +183,8 @@ class PositionConvolution(keras.layers.Layer):
 
 
 class TransformerBlock(keras.layers.Layer):
+    """Frames [B*T,width] to the same."""
+
     def __init__(self, settings: Wav2Vec2Settings) -> None:
         super().__init__()
         self.heads, self.pre_norm = settings.attention_heads, settings.pre_norm
@@ -193,35 +199,35 @@ class TransformerBlock(keras.layers.Layer):
         for layer in (self.query, self.key, self.value, self.merge, self.attention_norm):
             layer.build(x_shape)
         self.expand.build(x_shape)
-        self.contract.build((None, None, self.expand.units))
+        self.contract.build((None, self.expand.units))
         self.feed_forward_norm.build(x_shape)
 
-    def call(self, x: tf.Tensor, length: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, x: tf.Tensor, *, layout: Layout, training: bool = False) -> tf.Tensor:
         if self.pre_norm:
-            x += self.dropout(self._attend(self.attention_norm(x), length), training=training)
+            x += self.dropout(self._attend(self.attention_norm(x), layout), training=training)
             return x + self.dropout(self._feed_forward(self.feed_forward_norm(x)), training=training)
-        x = self.attention_norm(x + self.dropout(self._attend(x, length), training=training))
+        x = self.attention_norm(x + self.dropout(self._attend(x, layout), training=training))
         return self.feed_forward_norm(x + self.dropout(self._feed_forward(x), training=training))
 
-    def _attend(self, x: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
-        batch, frames, width = tf.shape(x)[0], tf.shape(x)[1], x.shape[-1]
+    def _attend(self, x: tf.Tensor, layout: Layout) -> tf.Tensor:
+        width = x.shape[-1]
         size = width // self.heads
         query, key, value = (
-            tf.transpose(tf.reshape(layer(x), [batch, frames, self.heads, size]), [0, 2, 1, 3])
+            tf.transpose(tf.reshape(layer(x), layout.shape(self.heads, size)), [0, 2, 1, 3])
             for layer in (self.query, self.key, self.value)
         )
         scores = tf.cast(tf.matmul(query * size**-0.5, key, transpose_b=True), tf.float32)
-        bias = tf.reshape((tf.cast(frame_mask(length, frames), tf.float32) - 1) * 1e9, [batch, 1, 1, frames])
+        bias = tf.reshape((tf.cast(layout.real, tf.float32) - 1) * 1e9, [layout.rows, 1, 1, layout.frames])
         attended = tf.matmul(tf.cast(tf.nn.softmax(scores + bias), value.dtype), value)
-        return self.merge(tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [batch, frames, width]))
+        return self.merge(tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, width]))
 
     def _feed_forward(self, x: tf.Tensor) -> tf.Tensor:
         return self.contract(_gelu(self.expand(x)))
 
 
 def _gelu(x: tf.Tensor) -> tf.Tensor:
-    # Spelled out because the built-in one does not convert to ONNX.
-    return x * 0.5 * (tf.math.erf(x * math.sqrt(0.5)) + 1.0)
+    # The built-in one does not convert to ONNX. In this order, oneDNN fuses it with the matrix product before it.
+    return (tf.math.erf(x * math.sqrt(0.5)) + 1.0) * 0.5 * x
 
 
 def _frame_count(samples: Any, window: int, hop: int) -> Any:
@@ -230,8 +236,8 @@ def _frame_count(samples: Any, window: int, hop: int) -> Any:
 
 
 def _centre(x: tf.Tensor, length: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """[B,T,C] less its mean over the real frames, zero on the padding, and its variance [B,1,C] over them."""
-    real = tf.expand_dims(tf.cast(frame_mask(length, tf.shape(x)[1]), tf.float32), 2)
-    count = tf.maximum(tf.reduce_sum(real, 1, keepdims=True), 1.0)
-    centred = (x - tf.reduce_sum(x * real, 1, keepdims=True) / count) * real
-    return centred, tf.reduce_sum(tf.square(centred), 1, keepdims=True) / count
+    """[B,T,C] less its mean over the real frames, and its variance [B,1,C] over them."""
+    real = tf.expand_dims(tf.cast(frame_mask(length, tf.shape(x)[1]), tf.float32), 1)
+    count = tf.maximum(tf.reduce_sum(real, 2, keepdims=True), 1.0)
+    centred = x - tf.matmul(real, x) / count  # a product masks and sums in one pass
+    return centred, tf.matmul(real, tf.square(centred)) / count
