@@ -16,7 +16,8 @@ data:
   cache_megabytes: 100
 
 training:
-  epochs: 14
+  epochs: 22
   optimizer:
+    type: muon
     schedule: {type: cosine, peak: 3e-3, warmup_steps: 60}
   checkpoints: {keep: 1}
