@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -227,11 +228,8 @@ class Batches:
             False  # Keras makes iterators that it never uses; they must not use up an epoch
         )
         remote = storage.is_remote(self.utterances[0].audio_filepath)
-        return (
-            pairs.map(load, num_parallel_calls=16 if remote else 2, deterministic=True)
-            .prefetch(2)
-            .with_options(options)
-        )
+        readers = 16 if remote else min(max((os.cpu_count() or 1) // 2, 2), 16)
+        return pairs.map(load, num_parallel_calls=readers, deterministic=True).prefetch(2).with_options(options)
 
 
 def make_dataset(

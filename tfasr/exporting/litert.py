@@ -41,7 +41,7 @@ def read(path: str) -> tuple[bytes | None, Run]:
 
     with open(path, "rb") as file:
         content = file.read()
-    interpreter, lock = Interpreter(model_content=content), threading.Lock()
+    interpreter, lock = Interpreter(model_content=content, num_threads=os.cpu_count()), threading.Lock()
     runners = {name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()}
 
     def run(name: str, inputs: Arrays) -> Arrays:
