@@ -8,7 +8,7 @@ import tfasr
 from tests.support import ROOT
 
 
-@pytest.mark.parametrize("page", ["own-model.md", "models.md", "training.md"])
+@pytest.mark.parametrize("page", ["../README.md", "own-model.md", "models.md", "training.md"])
 def test_the_python_on_a_page_runs(page, tones, tmp_path, monkeypatch):
     for name in ("train.jsonl", "dev.jsonl"):
         tfasr.Manifest.read(tones).write(tmp_path / name)

@@ -100,6 +100,14 @@ def test_dropout_keeps_the_mean_and_differs_by_step_and_replica(two_replicas):
     np.testing.assert_array_equal(dropout(x), x)
 
 
+def test_dropout_masks_are_uncorrelated_at_every_distance():
+    dropout = layers.Dropout(0.25)
+    masks = np.array([dropout(tf.ones([1000]), training=True) for _ in range(1000)])
+    correlations = np.corrcoef(masks.T)
+    assert np.abs(correlations - np.eye(1000)).max() < 0.2
+    assert max(abs(np.diagonal(correlations, distance).mean()) for distance in range(1, 500)) < 0.02
+
+
 def test_spec_augment_masks_stay_within_their_widths_and_each_rows_length():
     layer = layers.SpecAugment(
         SpecAugmentSettings(frequency_masks=1, frequency_width=4, time_masks=1, time_fraction=0.2)

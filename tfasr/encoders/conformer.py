@@ -9,14 +9,14 @@ import tensorflow as tf
 from tfasr import layers
 from tfasr.config.encoders import ConformerSettings
 from tfasr.encoders.base import Encoder
-from tfasr.layers.convolution import halved
+from tfasr.layers.convolution import halved, swish
 
 
 class FeedForward(keras.layers.Layer):
     def __init__(self, width: int, settings: ConformerSettings, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.norm = layers.LayerNorm()
-        self.expand = keras.layers.Dense(width * settings.feed_forward_ratio, activation="silu")
+        self.expand = keras.layers.Dense(width * settings.feed_forward_ratio, activation=swish)
         self.project = keras.layers.Dense(width)
         self.dropout = layers.Dropout(settings.dropout)
 

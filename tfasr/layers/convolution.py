@@ -11,6 +11,11 @@ from tfasr.layers.normalization import LayerNorm, MaskedBatchNorm
 _BORDER = [[0, 0], [1, 1], [1, 1], [0, 0]]
 
 
+def swish(x: tf.Tensor) -> tf.Tensor:
+    # The gradient of `tf.nn.silu` computes the sigmoid again.
+    return x * tf.sigmoid(x)
+
+
 def halved(length: Any) -> Any:
     return (length + 1) // 2
 
@@ -101,4 +106,4 @@ class ConvolutionModule(keras.layers.Layer):
             x = fold(self.norm(tf.squeeze(x, 2), length, training=training))
         else:
             x = self.norm(fold(x), training=training)
-        return self.project(keras.activations.silu(x)), context
+        return self.project(swish(x)), context

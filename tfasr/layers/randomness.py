@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from tfasr.config.encoders import SpecAugmentSettings
 
+_COLUMNS = 61  # a prime, so that no pattern lines up with a layer's width
+
 
 def next_seed(generator: keras.random.SeedGenerator) -> tf.Tensor:
     """A fresh int32 [2] seed for TensorFlow's stateless ops, different on each replica."""
@@ -19,7 +21,7 @@ def next_seed(generator: keras.random.SeedGenerator) -> tf.Tensor:
 
 
 class Dropout(keras.layers.Layer):
-    """Dropout that spends one random byte a value, which is far cheaper than a float. `rate` rounds to 1/256."""
+    """Dropout that spends one hashed byte a value, which is far cheaper than a random float. `rate` rounds to 1/256."""
 
     def __init__(self, rate: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -31,7 +33,11 @@ class Dropout(keras.layers.Layer):
         if not training or self.seed_generator is None:
             return x
         size = tf.size(x)
-        words = tf.random.stateless_uniform([(size + 3) // 4], next_seed(self.seed_generator), None, None, tf.uint32)
+        # Every row's word XOR every column's: any three results are independent, for a fraction of the draws.
+        count = size // (4 * _COLUMNS) + 1 + _COLUMNS
+        drawn = tf.random.stateless_uniform([count], next_seed(self.seed_generator), None, None, tf.int32)
+        columns, rows = tf.split(drawn, [_COLUMNS, -1])
+        words = tf.bitwise.bitwise_xor(tf.expand_dims(rows, 1), columns)
         draws = tf.reshape(tf.reshape(tf.bitcast(words, tf.uint8), [-1])[:size], tf.shape(x))
         threshold = min(round(self.rate * 256), 255)
         return x * (tf.cast(draws >= threshold, x.dtype) * (256 / (256 - threshold)))
