@@ -11,6 +11,7 @@ from keras.layers import Conv1D, Dense, LayerNormalization
 from tfasr.config.wav2vec2 import Wav2Vec2Settings
 from tfasr.encoders.base import Encoder
 from tfasr.layers import Dropout, Layout, fold, frame_mask, next_seed, zero_padding
+from tfasr.layers.converting import needs_plain_ops
 
 # From zero biases, digital silence would reach every norm as zeros, and each would multiply its gradient by 300.
 _BIAS = "glorot_uniform"
@@ -226,8 +227,9 @@ class TransformerBlock(keras.layers.Layer):
 
 
 def _gelu(x: tf.Tensor) -> tf.Tensor:
-    # The built-in one does not convert to ONNX. In this order, oneDNN fuses it with the matrix product before it.
-    return (tf.math.erf(x * math.sqrt(0.5)) + 1.0) * 0.5 * x
+    # The built-in one does not convert to ONNX. LiteRT recognizes only the first order, and oneDNN only the second.
+    doubled_gate = tf.math.erf(x * math.sqrt(0.5)) + 1.0
+    return x * 0.5 * doubled_gate if needs_plain_ops() else doubled_gate * 0.5 * x
 
 
 def _frame_count(samples: Any, window: int, hop: int) -> Any:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfasr.exporting.saved_model import write_functions
 from tfasr.exporting.servable import Arrays, Run, Servable
-from tfasr.layers.front_end import plain_ops
+from tfasr.layers.converting import plain_ops
 
 PACKAGES = ("ai_edge_litert",)
 METADATA_NAME = b"tfasr"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfasr.exporting.servable import STREAM, WHOLE, Arrays, Run, Servable, Signature
-from tfasr.layers.front_end import plain_ops
+from tfasr.layers.converting import plain_ops
 
 PACKAGES = ("onnx", "onnxruntime", "tf2onnx")
 METADATA_NAME = "tfasr"

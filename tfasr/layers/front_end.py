@@ -1,8 +1,5 @@
 """Audio to log-mel features, inside the model."""
 
-import contextlib
-from collections.abc import Iterator
-from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -10,23 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfasr.config.encoders import FrontEndSettings
+from tfasr.layers.converting import needs_plain_ops
 from tfasr.layers.masking import zero_padding
 
 POWER_FLOOR = 1e-9
 # Brings speech at usual levels to about mean 0 and deviation 1 without looking at the utterance.
 FIXED_MEAN, FIXED_DEVIATION = -9.0, 5.0
-
-_PLAIN_OPS = ContextVar("plain_ops", default=False)
-
-
-@contextlib.contextmanager
-def plain_ops() -> Iterator[None]:
-    """What is traced inside this takes its spectrum by a matrix product, since converters cannot handle the FFT."""
-    token = _PLAIN_OPS.set(True)
-    try:
-        yield
-    finally:
-        _PLAIN_OPS.reset(token)
 
 
 class LogMel(keras.layers.Layer):
@@ -56,7 +42,7 @@ class LogMel(keras.layers.Layer):
     def call(self, audio: tf.Tensor, audio_length: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         length = self.output_length(audio_length)
         frames = self._frames(audio)
-        mel = self._plain_mel(frames) if _PLAIN_OPS.get() else tf.matmul(self._power(frames), self.mel_matrix)
+        mel = self._plain_mel(frames) if needs_plain_ops() else tf.matmul(self._power(frames), self.mel_matrix)
         log_mel = tf.math.log(mel + POWER_FLOOR)
         return zero_padding(self._normalize(log_mel, length), length), length
 
