@@ -35,9 +35,9 @@ class Tfasr:
     def load(self) -> None:
         self.model = self.arpa.read_arpa(self.path)
 
-    def score(self) -> list[float]:
+    def score(self, sentences: list[str]) -> list[float]:
         scores = []
-        for sentence in random_sentences(200, 1):
+        for sentence in sentences:
             context = self.model.start
             for word in [*sentence.encode().split(), b"</s>"]:
                 context, score = self.model.score(context, self.model.ids.get(word, self.arpa.UNKNOWN_ID))
@@ -54,8 +54,8 @@ class KenLm:
 
         self.model = kenlm.Model(self.path)
 
-    def score(self) -> list[float]:
-        return [each[0] for sentence in random_sentences(200, 1) for each in self.model.full_scores(sentence)]
+    def score(self, sentences: list[str]) -> list[float]:
+        return [each[0] for sentence in sentences for each in self.model.full_scores(sentence)]
 
 
 def main() -> None:
@@ -67,10 +67,11 @@ def main() -> None:
             print(f"{builder.call('write', path).value:,} entries")
         with Side(KenLm, path, python=peer_python("pyctcdecode", options.peers)) as theirs, Side(Tfasr, path) as ours:
             sides = {"KenLM": theirs, "tfasr": ours}
-            loaded, scored = take_turns(sides, "load", 1), take_turns(sides, "score", 1)
+            loaded = take_turns(sides, "load", 1)
+            scores = [side.call("score", random_sentences(200, 1)).value for side in sides.values()]
     print_ratios("loading", "s", {name: reply.seconds for name, reply in loaded.items()})
     print_ratios("peak memory", "MB", {name: reply.peak_memory / 1e6 for name, reply in loaded.items()})
-    difference = np.abs(np.subtract(*(reply.value for reply in scored.values()))).max()
+    difference = np.abs(np.subtract(*scores)).max()
     print(f"  largest difference in a word's log10 score: {difference:.1e}")
 
 

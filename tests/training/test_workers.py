@@ -73,15 +73,15 @@ print(json.dumps(plain_fit("{tmp_path}/worker" + str(strategy.cluster_resolver.t
 
 
 def test_a_run_on_s3_survives_a_dead_worker_and_stops_for_sigterm(launch, s3, tones, tmp_path):
-    settings = {"epochs": 10_000, "strategy": "multi_worker", "worker_timeout_seconds": 120}
+    settings = {"epochs": 10_000, "strategy": "multi_worker"}
     recipe = write_recipe(tmp_path / "recipe.yaml", tones, run_dir=f"{s3}/run", training=settings)
 
     def newest():
         folder = f"{s3}/run/checkpoints"
         return storage.list_dir(folder)[-1:] if storage.exists(folder) else []
 
-    def until_a_new_checkpoint():
-        before, workers = newest(), launch("-m", "tfasr", "train", "-c", recipe)
+    def until_a_new_checkpoint(workers=None):
+        before, workers = newest(), workers or launch("-m", "tfasr", "train", "-c", recipe)
         deadline = time.monotonic() + 400
         while newest() == before:
             assert time.monotonic() < deadline
@@ -90,8 +90,12 @@ def test_a_run_on_s3_survives_a_dead_worker_and_stops_for_sigterm(launch, s3, to
         return workers
 
     chief, other = until_a_new_checkpoint()
+    if sys.platform == "linux":  # a thread left over from each collective would end a long run
+        threads = [len(os.listdir(f"/proc/{until_a_new_checkpoint([chief])[0].pid}/task")) for _ in range(8)]
+        assert threads[-1] - threads[0] < 100
+    other.send_signal(signal.SIGSTOP)  # like a lost machine, it does not even close its connections
+    errors = chief.communicate(timeout=60)[1]
     other.kill()
-    errors = chief.communicate(timeout=200)[1]
     assert chief.returncode == 1
     assert "Another worker has died" in errors
     assert "Traceback" not in errors

@@ -132,7 +132,6 @@ class TrainingSettings(Settings):
     strategy: Literal["auto", "single", "mirrored", "multi_worker", "tpu"] = "auto"
     devices: tuple[str, ...] = ()
     tpu: str | None = None
-    worker_timeout_seconds: PositiveFloat = 300
 
     optimizer: OptimizerSettings = OptimizerSettings()
     encoder_optimizer: OptimizerSettings | None = None

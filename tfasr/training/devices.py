@@ -66,8 +66,8 @@ def _multi_worker(training: TrainingSettings) -> tf.distribute.Strategy:
         raise ConfigError(f"training.strategy 'multi_worker' needs the variable TF_CONFIG, such as {_EXAMPLE}.")
     if training.devices:
         raise ConfigError("training.devices does not apply to several workers. Use CUDA_VISIBLE_DEVICES on each.")
-    options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=training.worker_timeout_seconds)
-    return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+    # Heartbeats find a dead worker. A timeout on collectives would park a thread for each, until none are left.
+    return tf.distribute.MultiWorkerMirroredStrategy()
 
 
 def _tpu(name: str | None, precision: str) -> tf.distribute.Strategy:
