@@ -103,7 +103,7 @@ class FeatureExtractor(keras.layers.Layer):
             centred, variance = _centre(x, audio_length)
             x = zero_padding(centred, audio_length) * tf.math.rsqrt(variance + 1e-7)
         for index, convolution in enumerate(self.convolutions):
-            x = convolution(x)
+            x = _framed_product(convolution, x) if needs_plain_ops() else convolution(x)
             if self.settings.extractor_norm == "layer":
                 x = self.norms[index](x)
             elif index == 0:
@@ -224,6 +224,19 @@ class TransformerBlock(keras.layers.Layer):
 
     def _feed_forward(self, x: tf.Tensor) -> tf.Tensor:
         return self.contract(_gelu(self.expand(x)))
+
+
+def _framed_product(convolution: Conv1D, x: tf.Tensor) -> tf.Tensor:
+    """The convolution as a matrix product, whose input LiteRT scales to int8 frame by frame instead of as a whole."""
+    (taps,), (stride,) = convolution.kernel_size, convolution.strides
+    reach = tf.shape(x)[1] - taps + 1
+    framed = tf.concat([x[:, tap : tap + reach : stride] for tap in range(taps)], 2)
+    kernel = tf.reshape(convolution.kernel, [-1, convolution.filters])
+    if x.shape[-1] == 1:  # a factor of 1 that is known only at run time keeps the waveform itself out of int8
+        y = tf.matmul(framed, tf.cast(tf.minimum(reach, 1), tf.float32) * tf.expand_dims(kernel, 0))
+    else:
+        y = tf.reshape(tf.matmul(fold(framed), kernel), [tf.shape(x)[0], -1, convolution.filters])
+    return y + convolution.bias if convolution.use_bias else y
 
 
 def _gelu(x: tf.Tensor) -> tf.Tensor:
