@@ -14,6 +14,7 @@ os.environ.update(
     HF_HUB_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     ORT_DISABLE_TELEMETRY="1",
+    ENABLE_RUNTIME_UPTIME_TELEMETRY="0",
     TF_CPP_MIN_LOG_LEVEL="2",
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -56,7 +57,10 @@ def tones(tmp_path_factory):
 def _clean_global_state():
     import keras
 
+    environment = dict(os.environ)
     yield
+    os.environ.clear()  # tf2onnx sets TensorFlow's log level here, which later tests' processes would inherit
+    os.environ.update(environment)
     keras.config.set_dtype_policy("float32")
     logger = logging.getLogger("tfasr")  # the command line takes it over
     logger.handlers, logger.propagate = [], True

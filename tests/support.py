@@ -1,6 +1,7 @@
 """Tiny models and data that many tests share."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -130,5 +131,7 @@ def write_recipe(path, manifest, **sections):
 
 
 def python(*arguments, **options):
-    """Runs Python in a fresh process that can import these tests."""
-    return subprocess.run([sys.executable, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True, **options)
+    """Runs Python in a fresh process that can import these tests, and has set no log level, like a user's."""
+    env = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    options = {"cwd": ROOT, "env": env, "capture_output": True, "text": True, **options}
+    return subprocess.run([sys.executable, *map(str, arguments)], **options)

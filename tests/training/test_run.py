@@ -1,6 +1,7 @@
 """Whole runs of a recipe."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -103,7 +104,7 @@ main()
     resumed = python("-m", "tfasr", *arguments)
     assert (resumed.returncode, resumed.stdout) == (0, "")
     assert "Resuming from step 3" in resumed.stderr
-    assert not any(noise in resumed.stderr for noise in ("absl", "cuda", "XLA", "oneDNN", ".py"))
+    assert not re.findall(r".*(?:absl|cuda|XLA|oneDNN|\.py\b).*", resumed.stderr)
     for name in ("last.keras", "best.keras"):
         assert_close(tfasr.load(tmp_path / name).get_weights(), tfasr.load(unbroken / name).get_weights())
     assert all(path.suffix == ".keras" for path in (tmp_path / "checkpoints").iterdir())
