@@ -1,6 +1,7 @@
 """One behaviour on the local disk, memory://, TensorFlow's ram://, S3 and GCS."""
 
 import errno
+import itertools
 import os
 import random
 import threading
@@ -106,6 +107,21 @@ def test_a_write_that_the_system_cuts_short_leaves_the_old_file(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert read_folder(tmp_path) == {"file": "old"}
+
+
+@pytest.mark.parametrize(("renames", "expected"), [(1, "old"), (2, "new")])
+def test_ctrl_c_after_either_rename_leaves_a_local_folder(tmp_path, monkeypatch, renames, expected):
+    def rename(source, target):
+        os.replace(source, target)
+        if next(calls) == renames:
+            raise KeyboardInterrupt
+
+    calls = itertools.count(1)
+    write_folder(tmp_path / "model", {"file": "old"})
+    monkeypatch.setattr(os, "rename", rename)
+    with pytest.raises(KeyboardInterrupt):
+        write_folder(tmp_path / "model", {"file": "new"})
+    assert read_folder(tmp_path) == {"model/file": expected}
 
 
 def test_a_write_in_progress_is_not_listed_and_an_empty_one_fails(tmp_path):

@@ -1,5 +1,6 @@
 """Stores that fail: retries, interrupted uploads, and the sentence for each lasting fault."""
 
+import contextlib
 import http.client
 import io
 import itertools
@@ -17,21 +18,37 @@ from tfasr.errors import AudioError, StorageError
 from tfasr.storage import faults
 
 
-@pytest.fixture
-def faulty_s3(s3, serve, aim_s3, moto_endpoint):
-    """Puts a proxy before moto that answers 500 to each request for which `fails(method, path)` is true."""
+def proxy(endpoint, fails):
+    """Passes requests on to `endpoint`, but answers 500 to each for which `fails(method, path)` is true."""
 
-    def start(fails):
-        def answer(method, path, headers, body):
-            if fails(method, path):
-                return 500, {}, b""
-            connection = http.client.HTTPConnection(moto_endpoint.removeprefix("http://"))
+    def answer(method, path, headers, body):
+        if fails(method, path):
+            return 500, {}, b""
+        with contextlib.closing(http.client.HTTPConnection(endpoint.removeprefix("http://"))) as connection:
             connection.request(method, path, body, {name: value for name, value in headers.items() if name != "Expect"})
             reply = connection.getresponse()
             return reply.status, dict(reply.getheaders()), reply.read()
 
-        aim_s3(serve(answer))
+    return answer
+
+
+@pytest.fixture
+def faulty_s3(s3, serve, aim_s3, moto_endpoint):
+    def start(fails):
+        aim_s3(serve(proxy(moto_endpoint, fails)))
         return s3
+
+    return start
+
+
+@pytest.fixture
+def faulty_gcs(gcs, serve, aim_gcs, emulator_endpoint, monkeypatch):
+    # gcsfs sleeps for seconds between its own attempts, and the retries under test are ours.
+    monkeypatch.setattr("gcsfs.retry.is_retriable", lambda error: False)
+
+    def start(fails):
+        aim_gcs(serve(proxy(emulator_endpoint, fails)))
+        return gcs
 
     return start
 
@@ -43,9 +60,10 @@ def upload_model(url, text):
             Path(folder, name).write_text(text)
 
 
-def test_a_store_that_fails_one_request_in_five_loses_nothing(faulty_s3):
+@pytest.mark.parametrize("store", ["s3", "gcs"])
+def test_a_store_that_fails_one_request_in_five_loses_nothing(store, request):
     requests = itertools.count()
-    bucket = faulty_s3(lambda *_: next(requests) % 5 == 0)
+    bucket = request.getfixturevalue(f"faulty_{store}")(lambda *_: next(requests) % 5 == 0)
     data = random.Random(0).randbytes(1_500_000)
     for text in ("old", "new"):
         upload_model(f"{bucket}/model", text)
@@ -61,7 +79,7 @@ def test_a_store_that_fails_one_request_in_five_loses_nothing(faulty_s3):
     assert not storage.exists(f"{bucket}/model")
 
 
-def test_an_interrupted_upload_keeps_the_old_file_and_never_looks_like_a_model(s3, faulty_s3):
+def test_an_interrupted_upload_keeps_the_old_file_and_the_old_model(s3, faulty_s3):
     upload_model(f"{s3}/model", "old")
     storage.write_text(f"{s3}/index", "old")
     faulty_s3(lambda method, path: method == "PUT" and path.endswith("index"))
@@ -69,7 +87,9 @@ def test_an_interrupted_upload_keeps_the_old_file_and_never_looks_like_a_model(s
         upload_model(f"{s3}/model", "new")
     with pytest.raises(StorageError, match=f"Cannot write {s3}/index"):
         storage.write_text(f"{s3}/index", "new")
-    assert storage.list_dir(f"{s3}/model") == ["variables"]
+    assert storage.list_dir(f"{s3}/model") == ["saved_model.pb", "variables"]
+    for name in ("saved_model.pb", "variables/data", "variables/index"):
+        assert storage.read_bytes(f"{s3}/model/{name}") == b"old"
     assert storage.read_bytes(f"{s3}/index") == b"old"
 
 

@@ -3,6 +3,7 @@
 from tfasr.storage.faults import is_absent
 from tfasr.storage.files import (
     exists,
+    intact,
     is_dir,
     list_dir,
     local_copy,
@@ -21,6 +22,7 @@ __all__ = [
     "PathLike",
     "absolute",
     "exists",
+    "intact",
     "is_absent",
     "is_dir",
     "is_remote",

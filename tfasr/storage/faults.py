@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from tfasr.errors import StorageError
+from tfasr.storage.paths import CLOUDS
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ _PLAIN_REASONS: dict[type, str] = {
 }
 _CREDENTIALS = {
     "s3": "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
-    "gs": "set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
+    "gcs": "set GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
 }
 
 
@@ -93,7 +94,7 @@ def retried(request: Callable[[], Result], url: str) -> Result:
 
 
 def _reason(error: BaseException, path: str) -> str:
-    fix = _CREDENTIALS.get({"s3a": "s3", "gcs": "gs"}.get(scheme := path.partition("://")[0], scheme))
+    fix = _CREDENTIALS.get(CLOUDS.get(path.partition("://")[0], ""))
     if fix and _is_any(error, _NO_CREDENTIALS):
         return f"no credentials were found; {fix}"
     if fix and (_status(error) in (401, 403) or _is_any(error, _DENIED)):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
 from tfasr.errors import StorageError
+from tfasr.storage import folders
 from tfasr.storage.faults import explained
 from tfasr.storage.local import Local
 from tfasr.storage.paths import PARTIAL_PREFIX, PathLike, absolute, as_string, is_remote, name
@@ -42,6 +43,12 @@ def exists(path: PathLike) -> bool:
 def is_dir(path: PathLike) -> bool:
     with _reach("reach", path) as place:
         return place.kind() == "folder"
+
+
+def intact(folder: PathLike) -> str:
+    """Where a SavedModel is whole: in `folder`, or in a hidden copy if a remote replacement is unfinished."""
+    with _reach("reach", folder) as place:
+        return place.path if isinstance(place, Local) else folders.intact(place).url
 
 
 def list_dir(path: PathLike) -> list[str]:

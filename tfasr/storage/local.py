@@ -61,12 +61,12 @@ class Local:
                 _flush(os.path.join(folder, name))
         if os.path.isdir(source) and os.path.isdir(target):
             # No portable call swaps two folders, so the old one steps aside into the scratch folder first.
-            os.rename(target, source + ".old")
             try:
+                os.rename(target, source + ".old")
                 os.rename(source, target)
-            except BaseException:
-                os.rename(source + ".old", target)
-                raise
+            finally:
+                if not os.path.exists(target):
+                    os.rename(source + ".old", target)
         else:
             os.replace(source, target)
         _flush(os.path.dirname(target))

@@ -9,6 +9,7 @@ from tfasr.errors import StorageError
 PathLike = str | os.PathLike[str]
 
 PARTIAL_PREFIX = ".partial-"  # starts the name of a write in progress
+CLOUDS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}  # each object store's scheme, and its extra
 
 _SCHEME = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]+://")
 _COLLAPSED_SCHEME = re.compile(r"^([a-z][a-z0-9]+):/(?!/)")

@@ -1,6 +1,7 @@
 """Object stores and other URLs, through fsspec, with retries."""
 
 import contextlib
+import copy
 import functools
 import io
 import logging
@@ -9,35 +10,33 @@ import posixpath
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any, BinaryIO, Self
 
 import fsspec
 
 from tfasr.errors import StorageError
-from tfasr.storage import faults
-from tfasr.storage.paths import PARTIAL_PREFIX
+from tfasr.storage import faults, folders
+from tfasr.storage.paths import CLOUDS, PARTIAL_PREFIX
 
 # gcsfs logs a traceback for each failure that it also raises, and those are reported here in a sentence.
 logging.getLogger("gcsfs").addFilter(lambda record: not record.exc_info)
 
 BLOCK_BYTES = 1 << 20
-# A folder counts as a model once one of these is in it, so they are removed first and uploaded last.
-_MARKERS = ("saved_model.pb",)
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 
 
 def _file_system(url: str) -> tuple[Any, str]:
     """The file system that serves `url`, and its own name for the path."""
     scheme = url.partition(":")[0]
     # Other processes write to the same bucket, so a remembered listing would soon be wrong.
-    options = {"use_listings_cache": False} if scheme in _EXTRAS else {}
+    options = {"use_listings_cache": False} if scheme in CLOUDS else {}
     missing = f"no file system is registered for {scheme}://, with fsspec or with TensorFlow"
     if scheme in fsspec.available_protocols() or scheme in fsspec.registry:
         try:
             return fsspec.url_to_fs(url, **options)
         except ImportError as error:
-            if scheme in _EXTRAS:
-                raise StorageError(f"{scheme}:// needs an extra: pip install 'tfasr[{_EXTRAS[scheme]}]'") from error
+            if scheme in CLOUDS:
+                raise StorageError(f"{scheme}:// needs an extra: pip install 'tfasr[{CLOUDS[scheme]}]'") from error
             missing = str(error)
     from tfasr.storage import gfile
 
@@ -55,7 +54,12 @@ class Remote:
         self._scheme = url.partition(":")[0]
         if not self._scheme.startswith("http") and not self.path.endswith("://"):
             self.path = self.path.rstrip("/")
-        self._is_object_store = self._scheme in _EXTRAS
+        self._is_object_store = self._scheme in CLOUDS
+
+    def __truediv__(self, name: str) -> Self:
+        inner = copy.copy(self)
+        inner.url, inner.path = f"{self.url.rstrip('/')}/{name}", f"{self.path}/{name}"
+        return inner
 
     def _call(self, request: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return faults.retried(functools.partial(request, *args, **kwargs), self.url)
@@ -98,29 +102,30 @@ class Remote:
         if not self._is_object_store:
             self._call(self.fs.makedirs, path, exist_ok=True)
 
-    def _files(self) -> list[str]:
-        """The files under this folder, relative to it, markers first."""
+    def files(self, *, hidden: bool = False) -> list[str]:
+        """The files under this folder, relative to it, markers first. `hidden` adds those of unfinished writes."""
         names: list[str] = []
-        pending = [""]
+        pending = [""] if self.kind() == "folder" else []
         while pending:
             folder = pending.pop()
             path = f"{self.path}/{folder}".rstrip("/")
             for entry in self._call(self.fs.ls, path, detail=True):
                 name = posixpath.basename(entry["name"].rstrip("/"))
-                if entry["name"].rstrip("/") != path and name not in ("", ".", ".."):
+                is_inside = entry["name"].rstrip("/") != path and name not in ("", ".", "..")
+                if is_inside and (hidden or not name.startswith(PARTIAL_PREFIX)):
                     (pending if entry["type"] == "directory" else names).append(posixpath.join(folder, name))
-        return sorted(names, key=lambda name: (name not in _MARKERS, name))
+        return sorted(names, key=lambda name: (posixpath.basename(name) != folders.MARKER, name))
 
-    def _remove_file(self, path: str) -> None:
+    def remove_file(self) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self._call(self.fs.rm_file, path)
+            self._call(self.fs.rm_file, self.path)
 
     def remove(self) -> None:
         if self.kind() != "folder":
-            self._remove_file(self.path)
+            self.remove_file()
             return
-        for name in self._files():
-            self._remove_file(f"{self.path}/{name}")
+        for name in self.files(hidden=True):
+            (self / name).remove_file()
         if not self._is_object_store and self.kind():  # stores with real folders keep the empty ones
             self._call(self.fs.rm, self.path, recursive=True)
 
@@ -140,43 +145,46 @@ class Remote:
             self._call(self.fs.get_file, self.path, target)
             return
         os.mkdir(target)
-        for name in self._files():
+        whole = folders.intact(self)
+        for name in whole.files():
             os.makedirs(os.path.dirname(os.path.join(target, name)), exist_ok=True)
-            self._call(self.fs.get_file, f"{self.path}/{name}", os.path.join(target, name))
+            self._call(self.fs.get_file, (whole / name).path, os.path.join(target, name))
 
     def scratch(self) -> str:
         return tempfile.mkdtemp(prefix="tfasr-")
 
-    def _upload(self, source: str, path: str) -> None:
+    def upload(self, source: str) -> None:
+        """Writes a whole local file here, or leaves the old one."""
         if self._is_object_store:  # shows a file only once all of it has arrived
-            self._call(self.fs.put_file, source, path)
+            self._call(self.fs.put_file, source, self.path)
             return
-        folder = path.removesuffix(posixpath.basename(path))
+        folder = self.path.removesuffix(posixpath.basename(self.path))
         partial = f"{folder}{PARTIAL_PREFIX}{uuid.uuid4().hex}"
         self._make_dirs(folder)
         try:
             self._call(self.fs.put_file, source, partial)
-            self._call(self.fs.mv, partial, path)
+            self._call(self.fs.mv, partial, self.path)
         except BaseException:
             with contextlib.suppress(Exception):
                 self.fs.rm_file(partial)
             raise
 
+    def copy_from(self, source: Self) -> None:
+        """As `upload`, for a file of the same store."""
+        if self._is_object_store:  # elsewhere a copy may be missing, or show half a file
+            with contextlib.suppress(NotImplementedError):  # GCS's zonal buckets
+                self._call(self.fs.cp_file, source.path, self.path)
+                return
+        with tempfile.TemporaryDirectory(prefix="tfasr-") as scratch:
+            source.download(local := os.path.join(scratch, "copy"))
+            self.upload(local)
+
     def replace_with(self, source: str) -> None:
         """Uploads a local file or folder."""
-        if not os.path.isdir(source):
-            self._upload(source, self.path)
-            return
-        names = [
-            os.path.relpath(os.path.join(folder, name), source).replace(os.sep, "/")
-            for folder, _, files in os.walk(source)
-            for name in files
-        ]
-        for old in self._files() if self.kind() == "folder" else ():
-            if old in _MARKERS or old not in names:
-                self._remove_file(f"{self.path}/{old}")
-        for name in sorted(names, key=lambda name: (name in _MARKERS, name)):
-            self._upload(os.path.join(source, name), f"{self.path}/{name}")
+        if os.path.isdir(source):
+            folders.replace(self, Path(source))
+        else:
+            self.upload(source)
 
 
 class _RangeReader(io.RawIOBase):
