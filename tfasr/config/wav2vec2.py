@@ -2,8 +2,7 @@
 
 from typing import Literal, Self
 
-import pydantic
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from tfasr.config.settings import Settings
 
@@ -35,7 +34,7 @@ class Wav2Vec2Settings(Settings):
     time_mask_share: float = Field(default=0.05, ge=0, lt=1)  # of the frames, before spans overlap
     time_mask_frames: PositiveInt = 10
 
-    @pydantic.model_validator(mode="after")
+    @model_validator(mode="after")
     def _check_shapes(self) -> Self:
         if not len(self.extractor_channels) == len(self.extractor_kernels) == len(self.extractor_strides):
             raise ValueError("extractor_channels, extractor_kernels and extractor_strides must be equally long.")

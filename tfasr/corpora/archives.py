@@ -15,7 +15,7 @@ import zlib
 from pathlib import Path, PurePosixPath
 
 from tfasr import storage
-from tfasr.corpora.checking import Progress
+from tfasr.corpora.progress import Progress
 from tfasr.errors import DataError, StorageError
 
 logger = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -12,6 +12,7 @@ import numpy as np
 
 from tfasr import storage
 from tfasr.corpora.manifest import Manifest
+from tfasr.corpora.progress import Progress, no_progress
 from tfasr.corpora.utterance import Utterance
 from tfasr.errors import AudioError
 from tfasr.text import normalize
@@ -21,12 +22,6 @@ CLIPPED_LEVEL, CLIPPED_SHARE = 0.99, 0.001
 DURATION_TOLERANCE = 0.25  # seconds; an MP3's header is often 0.1 off
 UNREADABLE = ("missing", "corrupt")
 _CLIPS_IN_FLIGHT = 256
-
-Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
-
-
-def no_progress(items: Iterable[Any], description: str, total: int | None) -> Iterable[Any]:
-    return items
 
 
 class Model(Protocol):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tfasr import audio, storage
 from tfasr.corpora.archives import fetch_and_unpack
-from tfasr.corpora.checking import Progress, no_progress
 from tfasr.corpora.manifest import Manifest
+from tfasr.corpora.progress import Progress, no_progress
 from tfasr.corpora.utterance import Utterance
 from tfasr.errors import ConfigError, DataError, suggest
 

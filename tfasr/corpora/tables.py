@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 MAX_COLUMNS = 1000
 DELIMITERS = "\t|;,"
+LJ_NAME = re.compile(r"LJ[\d-]+")
 _SAMPLED_LINES = 200
 _ADD_HEADER = "Put a header above the rows that names the columns 'audio_filepath' and 'text'."
 
@@ -99,7 +100,7 @@ def _find_layout(lines: list[str], source: str) -> _Layout:
         return _from_content(header, [cells for _, cells in data], delimiter, head, data[0][0], source)
     for delimiter, rows in samples.items():
         # Bars mark LJ Speech's form. With another delimiter, only its own names do.
-        rows = [row for row in rows if any(row[1][1:]) and (delimiter == "|" or re.fullmatch(r"LJ[\d-]+", row[1][0]))]
+        rows = [row for row in rows if any(row[1][1:]) and (delimiter == "|" or LJ_NAME.fullmatch(row[1][0]))]
         if rows:
             return _lj_speech(rows, delimiter, head, source)
     raise DataError(
@@ -108,12 +109,16 @@ def _find_layout(lines: list[str], source: str) -> _Layout:
     )
 
 
+def refuse_repeated_columns(header: list[str], used: Iterable[str], where: str) -> None:
+    for name in used:
+        if header.count(name) > 1:
+            raise DataError(f"{where} has two columns named '{name}'. Rename one.")
+
+
 def _from_header(header: list[str], delimiter: str, line: int, source: str) -> _Layout:
     names = _named(header)
     roles = find_roles(tuple(names))
-    for name in roles.values():
-        if header.count(name) > 1:
-            raise DataError(f"{source} line {line} has two columns named '{name}'. Rename one.")
+    refuse_repeated_columns(header, roles.values(), f"{source} line {line}")
     return _Layout(delimiter, line + 1, names, roles)
 
 

@@ -15,7 +15,7 @@ from tfasr.corpora.json_files import read_json
 from tfasr.corpora.locating import is_audio_name
 from tfasr.corpora.manifest import as_row
 from tfasr.corpora.rows import roles_of
-from tfasr.corpora.tables import DELIMITERS, MAX_COLUMNS
+from tfasr.corpora.tables import DELIMITERS, LJ_NAME, MAX_COLUMNS, refuse_repeated_columns
 from tfasr.errors import DataError
 
 logger = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ def _without_audio(path: str) -> Rows | None:
                 if number > filled[0]:
                     logger.warning("%s line %d is taken as the header, and what is above it as a title.", path, number)
                 return list(_table_rows(lines, delimiter, number, cells, path))
-            is_lj_speech = len(cells) > 2 and (re.fullmatch(r"LJ[\d-]+", cells[0]) or delimiter == "|")
+            is_lj_speech = len(cells) > 2 and (LJ_NAME.fullmatch(cells[0]) or delimiter == "|")
             recordings += len(cells) > 1 and bool(is_lj_speech or any(map(is_audio_name, cells)))
         if 2 * recordings >= len(filled[:_HEAD_LINES]):  # and not one transcript that ends in a file's name
             return None
@@ -79,9 +79,7 @@ def _without_audio(path: str) -> Rows | None:
 def _table_rows(
     lines: list[str], delimiter: str, header_line: int, names: list[str], source: str
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    for name in find_roles(tuple(names)).values():
-        if names.count(name) > 1:
-            raise DataError(f"{source} line {header_line} has two columns named '{name}'. Rename one.")
+    refuse_repeated_columns(names, find_roles(tuple(names)).values(), f"{source} line {header_line}")
     rows = list(split_cells(lines, delimiter))
     for number, cells in rows:
         where = f"{source} line {number}"
