@@ -1,37 +1,107 @@
 """Speech recognition for people who train and serve on TensorFlow.
 
 Names resolve on first use, so that commands which need no model never import TensorFlow.
+Only what docs/reference-api.md lists is public.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "Augmentation",
+    "BaseModel",
+    "CharacterTokenizer",
+    "Decoded",
+    "DecodingSettings",
+    "Evaluation",
+    "ExportReport",
+    "ExportedModel",
+    "Head",
+    "Hypothesis",
+    "Manifest",
+    "Recognizer",
+    "Scorer",
+    "SentencePieceTokenizer",
+    "SpeechModel",
+    "Stream",
+    "TfasrError",
+    "Tokenizer",
+    "Transcript",
+    "Utterance",
+    "WeightReport",
+    "Word",
+    "data",
+    "errors",
+    "evaluate",
+    "format_transcript",
+    "layers",
+    "load",
+    "load_pretrained",
+    "losses",
+    "make_dataset",
+    "metrics",
+    "optimization",
+    "scoring",
+    "training",
+]
 
 _HOMES = {
     "Augmentation": "config.data",
     "BaseModel": "models",
     "CharacterTokenizer": "tokenizers",
+    "Decoded": "decoding",
+    "DecodingSettings": "config.decoding",
+    "Evaluation": "evaluation",
+    "ExportReport": "exporting",
+    "ExportedModel": "exporting",
+    "Head": "heads",
+    "Hypothesis": "decoding",
     "Manifest": "corpora",
     "Recognizer": "inference",
+    "Scorer": "decoding",
     "SentencePieceTokenizer": "tokenizers",
     "SpeechModel": "models",
+    "Stream": "inference",
     "TfasrError": "errors",
+    "Tokenizer": "tokenizers",
     "Transcript": "inference",
+    "Utterance": "corpora",
+    "WeightReport": "models.weights",
+    "Word": "inference",
+    "evaluate": "evaluation",
+    "format_transcript": "inference",
     "load": "loading",
+    "load_pretrained": "loading.pretrained",
     "make_dataset": "data",
 }
-_PACKAGES = ("data", "errors", "layers", "losses", "metrics", "optimization", "scoring", "training")
 
-__all__ = [*_HOMES, *_PACKAGES]
+if TYPE_CHECKING:
+    from tfasr import data, errors, layers, losses, metrics, optimization, scoring, training
+    from tfasr.config.data import Augmentation
+    from tfasr.config.decoding import DecodingSettings
+    from tfasr.corpora import Manifest, Utterance
+    from tfasr.data import make_dataset
+    from tfasr.decoding import Decoded, Hypothesis, Scorer
+    from tfasr.errors import TfasrError
+    from tfasr.evaluation import Evaluation, evaluate
+    from tfasr.exporting import ExportedModel, ExportReport
+    from tfasr.heads import Head
+    from tfasr.inference import Recognizer, Stream, Transcript, Word, format_transcript
+    from tfasr.loading import load
+    from tfasr.loading.pretrained import load_pretrained
+    from tfasr.models import BaseModel, SpeechModel
+    from tfasr.models.weights import WeightReport
+    from tfasr.tokenizers import CharacterTokenizer, SentencePieceTokenizer, Tokenizer
+else:  # a type checker that saw this would accept any mistyped name
 
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"tfasr.{_HOMES[name]}"), name)
-    if name in _PACKAGES:
-        return importlib.import_module(f"tfasr.{name}")
-    raise AttributeError(f"module 'tfasr' has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"tfasr.{_HOMES[name]}"), name)
+        if name in __all__:
+            return importlib.import_module(f"tfasr.{name}")
+        raise AttributeError(f"module 'tfasr' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+__all__ = ["AudioError", "ConfigError", "DataError", "ModelError", "StorageError", "TfasrError"]
+
 
 class TfasrError(Exception):
     """A fault in what the user gave. The command line prints it without a traceback."""

@@ -1,6 +1,13 @@
-"""Optimizers, schedules, and the update that applies them."""
+"""Optimizers and learning-rate schedules."""
 
-from tfasr.optimization.optimizers import Adam, AdamW, Muon, default_optimizer, learning_rates, with_encoder_optimizer
+from tfasr.optimization.optimizers import (
+    Adam,
+    AdamW,
+    Muon,
+    default_optimizer,  # noqa: F401
+    learning_rates,
+    with_encoder_optimizer,
+)
 from tfasr.optimization.schedules import Cosine, Exponential, FrozenAtFirst, Transformer
 
 __all__ = [
@@ -11,7 +18,6 @@ __all__ = [
     "FrozenAtFirst",
     "Muon",
     "Transformer",
-    "default_optimizer",
     "learning_rates",
     "with_encoder_optimizer",
 ]

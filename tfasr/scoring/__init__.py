@@ -1,17 +1,8 @@
 """Word and character error rates: of one transcript, of a corpus, and of one system against another."""
 
-from tfasr.scoring.counts import ErrorCounts, align_words, character_errors, word_errors
+from tfasr.scoring.counts import ErrorCounts, align_words, character_errors, word_errors  # noqa: F401
 from tfasr.scoring.scores import Pair, Score
-from tfasr.scoring.summary import format_summary
-from tfasr.scoring.transcripts import Transcripts
+from tfasr.scoring.summary import format_summary  # noqa: F401
+from tfasr.scoring.transcripts import Transcripts  # noqa: F401
 
-__all__ = [
-    "ErrorCounts",
-    "Pair",
-    "Score",
-    "Transcripts",
-    "align_words",
-    "character_errors",
-    "format_summary",
-    "word_errors",
-]
+__all__ = ["ErrorCounts", "Pair", "Score"]

@@ -1,9 +1,9 @@
 """Runs from a recipe, and their parts, which also work beside a plain `model.fit`."""
 
 from tfasr.models.validation import Validation
-from tfasr.training.assembly import build_model
+from tfasr.training.assembly import build_model  # noqa: F401
 from tfasr.training.averaging import MovingAverage, average, refresh_statistics
-from tfasr.training.checkpoints import Checkpoints, Interrupted
+from tfasr.training.checkpoints import Checkpoints, Interrupted, Position
 from tfasr.training.reporting import History, Progress
 from tfasr.training.resuming import fit
 from tfasr.training.run import train
@@ -18,11 +18,11 @@ __all__ = [
     "Interrupted",
     "Limits",
     "MovingAverage",
+    "Position",
     "Progress",
     "TensorBoard",
     "Validation",
     "average",
-    "build_model",
     "copy_weights",
     "fit",
     "refresh_statistics",
