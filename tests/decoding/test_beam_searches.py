@@ -1,7 +1,9 @@
 """Both searches against the enumeration of every alignment."""
 
+import gc
 import itertools
 import math
+import weakref
 from collections import defaultdict
 
 import numpy as np
@@ -176,3 +178,28 @@ def test_an_absurd_bonus_still_gives_a_finite_result(bonus):
 def test_nan_is_an_error_and_not_an_empty_text():
     with pytest.raises(ModelError, match="not finite"):
         ctc_beam_search(np.full((2, 4), np.nan), NARROW)
+
+
+def test_a_search_leaves_nothing_for_the_cycle_collector():
+    class State:
+        pass
+
+    class Tracking:
+        def start(self):
+            alive.add(state := State())
+            return state
+
+        def step(self, state, token):
+            return self.start(), 0.0
+
+        def finish(self, state):
+            return 0.0
+
+    alive = weakref.WeakSet()
+    gc.disable()
+    try:
+        ctc_beam_search(peaked([1, 2, 0, 3], height=1.0), NARROW, Tracking())
+        transducer_beam_search(random_steps(0, frames=3), NARROW, Tracking())
+        assert not alive
+    finally:
+        gc.enable()

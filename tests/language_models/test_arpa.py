@@ -97,3 +97,12 @@ def test_a_repeated_entry_is_reported_and_the_first_is_used(tmp_path, caplog):
     (tmp_path / "lm").write_text(ARPA.replace("-0.5\ta 10\u00a0000", "-3\t<s> a"), encoding="utf-8")
     assert log10_scores(read_arpa(tmp_path / "lm"), ["a"]) == pytest.approx([-0.125])
     assert "repeats 1" in caplog.text
+
+
+@pytest.mark.parametrize("size", [1, 30, 3000])
+def test_every_ngram_is_found_whatever_the_size_of_the_index(tmp_path, size):
+    unigrams = "".join(f"{-1 - index / 1024}\tw{index}\n" for index in range(size))
+    header = f"\\data\\\nngram 1={size + 2}\nngram 2=0\n\\1-grams:\n-99\t<s>\n-1\t</s>\n"
+    (tmp_path / "lm").write_text(f"{header}{unigrams}\\2-grams:\n\\end\\\n")
+    scores = log10_scores(read_arpa(tmp_path / "lm"), [f"w{index}" for index in range(size)])
+    assert scores == pytest.approx([-1 - index / 1024 for index in range(size)])

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tfasr.config.decoding import DecodingSettings
 from tfasr.decoding import ctc_beam_search
 from tfasr.language_models import load_lm, make_scorer, measure_perplexity, train_ngram
-from tfasr.language_models.bonuses import LIMITED_REWARD, spell_phrases
 from tfasr.language_models.ngram_scorers import SPELLING_COST, is_over_tokens
 from tfasr.language_models.perplexity import score_tokens
+from tfasr.language_models.phrases import LIMITED_REWARD, spell_phrases
 from tfasr.tokenizers import CharacterTokenizer, SentencePieceTokenizer
 
 TEXTS = ["the cat sat", "the cat ran", "a dog sat on the cat", "the café"]
@@ -153,3 +153,12 @@ def test_a_word_ngram_of_text_without_spaces_is_named(tmp_path, caplog):
 def test_marks_for_noise_leave_a_character_ngram_over_tokens(tmp_path):
     train_ngram([" ".join(string.ascii_lowercase) + " | [NOISE] SIL"], tmp_path / "lm", order=2)
     assert is_over_tokens(load_lm(tmp_path / "lm"))
+
+
+@pytest.mark.parametrize(("weight", "bonus"), [(0.3, -2.0), (0.3, 0.0), (0.0, 1.5), (0.0, 0.0)])
+def test_reweighting_scales_each_part(words, weight, bonus):
+    scorer = make_scorer(DecodingSettings(lm=words, word_bonus=1), LETTERS).reweighted(
+        lm_weight=weight, word_bonus=bonus
+    )
+    expected = weight * measure_perplexity(words, ["a cat ran"]).log_probability + 3 * bonus
+    assert score_tokens(scorer, LETTERS.encode("a cat ran")) == pytest.approx(expected)

@@ -18,11 +18,11 @@ def ctc_greedy(logits: tf.Tensor, length: tf.Tensor) -> Emissions:
     starts = (best > 0) & tf.not_equal(best, padded[:, :-2])
     ends = (best > 0) & tf.not_equal(best, padded[:, 2:])
     frame += tf.zeros_like(best)
-    tokens, frames, scores = pack_left(starts, best, frame, tf.reduce_max(log_probs, 2))
-    return Emissions(tokens, frames, pack_left(ends, frame + 1)[0], scores)
+    tokens, frames, scores = _pack_left(starts, best, frame, tf.reduce_max(log_probs, 2))
+    return Emissions(tokens, frames, _pack_left(ends, frame + 1)[0], scores)
 
 
-def pack_left(keep: tf.Tensor, *arrays: tf.Tensor) -> list[tf.Tensor]:
+def _pack_left(keep: tf.Tensor, *arrays: tf.Tensor) -> list[tf.Tensor]:
     """The kept entries of each [B,N] array, in order, then zeros up to the longest row, or to a fixed N."""
     kept = tf.cast(keep, tf.int32)
     batch, size = tf.shape(kept)[0], tf.shape(kept)[1]

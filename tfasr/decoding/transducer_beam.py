@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfasr.config.decoding import DecodingSettings
-from tfasr.decoding.prefixes import Prefix, Trail, best_first, candidates, soften
+from tfasr.decoding.candidates import candidates, soften
+from tfasr.decoding.prefixes import Prefix, PrefixTree, Trail
 from tfasr.decoding.result import Hypothesis
 from tfasr.decoding.scorer import Scorer
 from tfasr.decoding.transducer_steps import TransducerSteps
@@ -27,8 +28,9 @@ def transducer_beam_search(
     A sequence's score is its log-probability, summed over the alignments that stayed in the beam, plus the scorer's.
     As in greedy decoding, a path that reaches `max_symbols_per_frame` moves to the next frame without a blank.
     """
-    beam = [_Path(0.0, Prefix.empty(scorer), None)]
-    states = {beam[0].prefix: steps.start()}  # the prediction network's
+    tree = PrefixTree(scorer)
+    beam = [_Path(0.0, tree.root, None)]
+    states = {tree.root: steps.start()}  # the prediction network's
     for frame in range(steps.frames):
         leaving: dict[Prefix, _Path] = {}
         active = beam
@@ -37,14 +39,14 @@ def transducer_beam_search(
             softened = soften(log_probs, settings.temperature)
             for path, blank in zip(active, softened[:, 0].tolist(), strict=True):
                 _merge(leaving, _Path(path.score + blank, path.prefix, path.trail))
-            active = _emit(active, leaving, frame, log_probs, softened, settings, scorer)
+            active = _emit(active, leaving, frame, log_probs, softened, settings, tree)
             if not active:
                 break
             _predict(steps, states, [path.prefix for path in active])
         for path in active:
             _merge(leaving, path)
         beam = _prune(list(leaving.values()), settings)
-    return best_first(((path.prefix, path.score, path.trail) for path in beam), scorer)
+    return tree.best_first((path.prefix, path.score, path.trail) for path in beam)
 
 
 def _emit(
@@ -54,7 +56,7 @@ def _emit(
     log_probs: np.ndarray,
     softened: np.ndarray,
     settings: DecodingSettings,
-    scorer: Scorer | None,
+    tree: PrefixTree,
 ) -> list[_Path]:
     """The active paths with one more token, where that can still compete with the paths `leaving` this frame."""
     rows, tokens = candidates(softened, settings)
@@ -67,10 +69,11 @@ def _emit(
     longer = []
     for row, token, score in zip(rows[near].tolist(), tokens[near].tolist(), scores[near].tolist(), strict=True):
         _, prefix, trail = active[row]
-        child = prefix.child(token, scorer)
+        child = tree.child(prefix, token)
         # Another alignment of a sequence in the beam adds to it, however weak it is alone.
         if score + child.gain > cutoff or child in leaving:
-            longer.append(_Path(score + child.gain, child, (trail, frame, frame + 1, float(log_probs[row, token]))))
+            trail = (trail, token, frame, frame + 1, float(log_probs[row, token]))
+            longer.append(_Path(score + child.gain, child, trail))
     return _prune(longer, settings)
 
 

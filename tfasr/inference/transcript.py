@@ -8,17 +8,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tfasr.decoding import Decoded
+from tfasr.text.unspaced import CHINESE_JAPANESE, CLUSTERED
 from tfasr.tokenizers import Tokenizer
 
 # Some scripts put no spaces between words, so each character is timed, with the marks and punctuation after it.
-_CHINESE_JAPANESE = r"\u3041-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
-# Thai, Lao, Tibetan, Myanmar and Khmer: their characters, those that start a cluster, and those that cannot end one.
-_CLUSTERED = r"\u0e00-\u109f\u1780-\u17ff"
+# Of the clustered scripts' characters: those that start a cluster, and those that cannot end one.
 _FIRST = r"\u0e01-\u0e2e\u0e40-\u0e44\u0e81-\u0eae\u0ec0-\u0ec4\u0f40-\u0f6c\u1000-\u102a\u1780-\u17b3"
 _NEVER_LAST = r"\u0e40-\u0e44\u0ec0-\u0ec4\u1039\u17d2"
-UNSPACED = re.compile(rf"(?:[{_CHINESE_JAPANESE}]|(?<![{_NEVER_LAST}])[{_FIRST}])")
+UNSPACED = re.compile(rf"(?:[{CHINESE_JAPANESE}]|(?<![{_NEVER_LAST}])[{_FIRST}])")
 _WORD = re.compile(
-    rf"{UNSPACED.pattern}(?:[^\w ]|(?!{UNSPACED.pattern})[{_CLUSTERED}])*|(?:(?!{UNSPACED.pattern})[^ ])+"
+    rf"{UNSPACED.pattern}(?:[^\w ]|(?!{UNSPACED.pattern})[{CLUSTERED}])*|(?:(?!{UNSPACED.pattern})[^ ])+"
 )
 
 

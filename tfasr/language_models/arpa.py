@@ -26,7 +26,8 @@ Context = tuple[int, ...]
 class NgramModel:
     """Scores in natural-log units, with the back-off rules of KenLM.
 
-    An n-gram is kept as the 64-bit hash of its word ids, in a sorted array, which takes 16 bytes an entry.
+    An n-gram is kept as the 64-bit hash of its word ids, in a sorted array, which with its index takes under 17 bytes
+    an entry.
 
     Attributes:
         ids: the id of each word, as UTF-8.
@@ -39,10 +40,16 @@ class NgramModel:
         self.order = order
         self.start: Context = (ids[START],)[: order - 1]
         rows = np.argsort(hashes, kind="stable")
+        hashes = hashes[rows]
         # A memoryview hands out Python numbers several times faster than an array does.
-        self._hashes = hashes[rows].data
+        self._hashes = hashes.data
         self._probabilities = log10_values[rows, 0].data
         self._backoffs = log10_values[rows, 1].data
+        # Hashes are spread evenly, so their leading bits narrow a search to 16 to 32 rows.
+        bits = max(len(hashes).bit_length() - 5, 1)
+        self._shift, self._middle = 64 - bits, 1 << (bits - 1)
+        edges = np.arange(-self._middle, self._middle, dtype=np.int64) << self._shift
+        self._bucket_starts = np.append(hashes.searchsorted(edges), len(hashes)).data
 
     def score(self, context: Context, word: int) -> tuple[Context, float]:
         """The context after `word`, and its log-probability after `context`."""
@@ -57,8 +64,10 @@ class NgramModel:
 
     def _find(self, ngram: Context) -> int | None:
         key = hash(ngram)
-        row = bisect.bisect_left(self._hashes, key)
-        return row if row < len(self._hashes) and self._hashes[row] == key else None
+        bucket = (key >> self._shift) + self._middle
+        end = self._bucket_starts[bucket + 1]
+        row = bisect.bisect_left(self._hashes, key, self._bucket_starts[bucket], end)
+        return row if row < end and self._hashes[row] == key else None
 
 
 def read_arpa(path: str | os.PathLike[str]) -> NgramModel:

@@ -1,48 +1,18 @@
 """Builds the one scorer that decoding settings describe."""
 
 import os
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tfasr.config.decoding import DecodingSettings
 from tfasr.language_models.arpa import NgramModel, read_arpa
-from tfasr.language_models.bonuses import PhraseScorer, WordCounter, spell_phrases
 from tfasr.language_models.neural import NeuralLm, NeuralScorer, is_neural_lm
 from tfasr.language_models.ngram_scorers import TokenNgramScorer, WordNgramScorer, is_over_tokens
+from tfasr.language_models.phrases import PhraseScorer, spell_phrases
+from tfasr.language_models.weighted_sum import WeightedSum
+from tfasr.language_models.word_counter import WordCounter
 
 if TYPE_CHECKING:
     from tfasr.tokenizers import Tokenizer
-
-
-class WeightedSum:
-    """A `tfasr.decoding.Scorer` made of others. Each scorer and weight is keyed by the name of the weight's setting."""
-
-    def __init__(self, scorers: dict[str, Any], weights: dict[str, float]) -> None:
-        self._scorers = scorers
-        self._weights = weights
-        self._parts = [(scorer, weights[name]) for name, scorer in scorers.items() if weights[name]]
-        # Paths that differ only in their past meet in the same state, except in a neural LM, which forgets nothing.
-        is_neural = any(isinstance(scorer, NeuralScorer) for scorer, _ in self._parts)
-        self.step = self._step if is_neural else lru_cache(1 << 14)(self._step)
-
-    def reweighted(self, **weights: float) -> "WeightedSum":
-        """The same scorers, which are costly to load, under other weights."""
-        return WeightedSum(self._scorers, self._weights | weights)
-
-    def start(self) -> tuple[Any, ...]:
-        return tuple(scorer.start() for scorer, _ in self._parts)
-
-    def _step(self, state: tuple[Any, ...], token: int) -> tuple[tuple[Any, ...], float]:
-        following = []
-        total = 0.0
-        for (scorer, weight), part in zip(self._parts, state, strict=True):
-            part, gain = scorer.step(part, token)
-            following.append(part)
-            total += weight * gain
-        return tuple(following), total
-
-    def finish(self, state: tuple[Any, ...]) -> float:
-        return sum(weight * scorer.finish(part) for (scorer, weight), part in zip(self._parts, state, strict=True))
 
 
 def load_lm(path: str | os.PathLike[str]) -> NgramModel | NeuralLm:

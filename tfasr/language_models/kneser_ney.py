@@ -13,8 +13,8 @@ import numpy as np
 from tfasr import storage, text
 from tfasr.errors import ConfigError, DataError
 from tfasr.language_models.arpa import END, START, UNKNOWN
-from tfasr.language_models.bonuses import is_unspaced
 from tfasr.language_models.ngram_scorers import token_names
+from tfasr.text.unspaced import is_unspaced
 
 if TYPE_CHECKING:
     from tfasr.tokenizers import Tokenizer

@@ -4,13 +4,14 @@ import bisect
 import logging
 import unicodedata
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfasr.language_models.arpa import END, START, UNKNOWN, UNKNOWN_ID, Context, NgramModel
-from tfasr.language_models.bonuses import is_unspaced
+from tfasr.text.unspaced import is_unspaced
 
 if TYPE_CHECKING:
     from tfasr.tokenizers import Tokenizer
@@ -24,8 +25,19 @@ _BOUNDARY_NAMES = (_BOUNDARY, b"<space>", b"|")
 _MARKS = b"<[!+"  # how entries for noise and silence begin
 _IMPOSSIBLE = -225.0  # log10 values of -99 and below stand for "never"
 
-# The words so far, the letters of the word in progress, and the score paid in advance for that word.
-_WordState = tuple[Context, bytes, float]
+
+@dataclass(slots=True)
+class _Word:
+    """A word in progress. `id` and `spelling_cost` apply if it ends here."""
+
+    letters: bytes
+    advance: float  # the score paid for it so far
+    id: int
+    spelling_cost: float
+
+
+_WordState = tuple[Context, _Word]
+_NO_LETTERS = _Word(b"", 0.0, UNKNOWN_ID, 0.0)
 
 
 def token_names(tokenizer: "Tokenizer") -> list[bytes]:
@@ -105,7 +117,8 @@ class WordNgramScorer(_NgramScorer):
         self, model: NgramModel, tokenizer: "Tokenizer", *, source: str, extra_words: Iterable[str] = ()
     ) -> None:
         super().__init__(model)
-        self._pieces = [piece.split(b" ") for piece in tokenizer.piece_bytes]
+        # What each token adds to the word in progress, and the words that it begins.
+        self._pieces = [(first, rest) for first, *rest in (piece.split(b" ") for piece in tokenizer.piece_bytes)]
         self._fold = _case_folding(self._words)
         self._warn_of_mismatch(tokenizer, source)
         self._unknown = self._score((), UNKNOWN_ID)[1]
@@ -114,45 +127,45 @@ class WordNgramScorer(_NgramScorer):
             entries[unicodedata.normalize("NFC", word.decode())] = (model.ids[word], unigram)
         self._ids = {word: index for word, (index, _) in entries.items()}
         self._sorted = sorted(entries)
-        self._sorted_unigrams = np.array([entries[word][1] for word in self._sorted])
-        self._outlook = lru_cache(_CACHE_SIZE)(self._best_completion)
+        self._sorted_unigrams = [entries[word][1] for word in self._sorted]
+        self._spell = lru_cache(_CACHE_SIZE)(self._look_up)
 
     def start(self) -> _WordState:
-        return self._model.start, b"", 0.0
+        return self._model.start, _NO_LETTERS
 
     def step(self, state: _WordState, token: int) -> tuple[_WordState, float]:
-        context, letters, paid = state
-        parts = self._pieces[token]
-        letters += parts[0]
-        gain = -paid
-        for part in parts[1:]:
-            context, score = self._end_word(context, letters)
+        context, word = state
+        continuation, new_words = self._pieces[token]
+        gain = -word.advance
+        if continuation:
+            word = self._spell(word.letters + continuation)
+        for letters in new_words:
+            context, score = self._end_word(context, word)
             gain += score
-            letters = part
-        advance = self._outlook(letters) if letters else 0.0
-        return (context, letters, advance), gain + advance
+            word = self._spell(letters) if letters else _NO_LETTERS
+        return (context, word), gain + word.advance
 
     def finish(self, state: _WordState) -> float:
-        context, letters, paid = state
-        context, score = self._end_word(context, letters)
-        return score - paid + self._score(context, self._model.ids[END])[1]
+        context, word = state
+        context, score = self._end_word(context, word)
+        return score - word.advance + self._score(context, self._model.ids[END])[1]
 
-    def _end_word(self, context: Context, letters: bytes) -> tuple[Context, float]:
-        if not letters:
+    def _end_word(self, context: Context, word: _Word) -> tuple[Context, float]:
+        if not word.letters:
             return context, 0.0
-        word = self._key(letters)
-        index = self._ids.get(word)
-        if index is not None:
-            return self._score(context, index)
-        context, score = self._score(context, UNKNOWN_ID)
-        return context, score - SPELLING_COST * len(word)
+        context, score = self._score(context, word.id)
+        return context, score - word.spelling_cost
 
-    def _best_completion(self, letters: bytes) -> float:
-        beginning = self._key(letters)
-        first = bisect.bisect_left(self._sorted, beginning)
-        last = bisect.bisect_left(self._sorted, beginning + "\U0010ffff", first)
-        as_unknown = self._unknown - SPELLING_COST * len(beginning)
-        return float(self._sorted_unigrams[first:last].max(initial=as_unknown)) if first < last else as_unknown
+    def _look_up(self, letters: bytes) -> _Word:
+        word = self._key(letters)
+        cost = SPELLING_COST * len(word)
+        advance = self._unknown - cost
+        first = bisect.bisect_left(self._sorted, word)
+        if first < len(self._sorted) and self._sorted[first].startswith(word):
+            last = bisect.bisect_left(self._sorted, word + "\U0010ffff", first)
+            advance = max(advance, *self._sorted_unigrams[first:last])
+        index = self._ids.get(word)
+        return _Word(letters, advance, UNKNOWN_ID, cost) if index is None else _Word(letters, advance, index, 0.0)
 
     def _key(self, letters: bytes) -> str:
         return self._fold(letters.decode(errors="ignore"))  # byte tokens can stop in the middle of a character

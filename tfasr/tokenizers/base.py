@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-import numpy as np
 import tensorflow as tf
 
 from tfasr import text as text_module
@@ -20,8 +19,6 @@ class Tokenizer:
         unknown_id: the id of whatever the vocabulary cannot spell. It decodes to "⁇".
         normalization: the steps of `tfasr.text.normalize` applied before encoding, beyond NFC.
     """
-
-    blank_id = 0
 
     def __init__(self, piece_bytes: Sequence[bytes], unknown_id: int, normalization: Sequence[str]) -> None:
         self.piece_bytes = tuple(piece_bytes)
@@ -41,11 +38,9 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of these ids, ignoring blanks."""
-        ids = np.asarray(list(ids), np.int64)
-        if ids.size and not 0 <= ids.min() <= ids.max() < self.vocab_size:
-            raise DataError(
-                f"Token ids must lie from 0 to {self.vocab_size - 1}, but reach {ids.min()} to {ids.max()}."
-            )
+        ids = list(map(int, ids))
+        if ids and not 0 <= min(ids) <= max(ids) < self.vocab_size:
+            raise DataError(f"Token ids must lie from 0 to {self.vocab_size - 1}, but reach {min(ids)} to {max(ids)}.")
         # The graph's own repair of broken UTF-8 differs from Python's in places, so both drop the marks.
         joined = b"".join(self.piece_bytes[each] for each in ids).decode(errors="replace").replace("\ufffd", "")
         return " ".join(word for word in joined.split(" ") if word)

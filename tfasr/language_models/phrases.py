@@ -1,12 +1,14 @@
-"""Scorers that need no training: a bonus for each word, and a boost for chosen phrases."""
+"""A boost for chosen phrases."""
 
 import codecs
 import logging
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfasr import text
+from tfasr.text.unspaced import is_unspaced
 
 if TYPE_CHECKING:
     from tfasr.tokenizers import Tokenizer
@@ -18,7 +20,6 @@ logger = logging.getLogger(__name__)
 LIMITED_REWARD = 6.0
 
 _EDGE = "\0"  # marks where a word may begin or end
-_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
 class _PhraseState(NamedTuple):
@@ -26,26 +27,6 @@ class _PhraseState(NamedTuple):
     paid: float  # for `pending`, in advance
     found: frozenset[str]
     unread: bytes  # byte tokens can stop in the middle of a character
-
-
-class WordCounter:
-    """Scores 1 for each word, as it begins. The state says whether a word is in progress."""
-
-    def __init__(self, tokenizer: "Tokenizer") -> None:
-        self._pieces = tokenizer.piece_bytes
-
-    def start(self) -> bool:
-        return False
-
-    def step(self, state: bool, token: int) -> tuple[bool, float]:
-        piece = self._pieces[token]
-        if not piece:
-            return state, 0.0
-        continues = state and not piece.startswith(b" ")
-        return not piece.endswith(b" "), len(piece.split()) - continues
-
-    def finish(self, state: bool) -> float:
-        return 0.0
 
 
 class PhraseScorer:
@@ -60,11 +41,12 @@ class PhraseScorer:
             self._rewards[key] = boost * len(phrase)
             for end in range(len(key)):
                 self._advances[key[:end]] = min(boost * (end - key.count(_EDGE, 0, end)), LIMITED_REWARD)
+        self.step = lru_cache(1 << 14)(self._step)  # matching is slow, and most paths share a few states
 
     def start(self) -> _PhraseState:
         return _PhraseState(_EDGE, 0.0, frozenset(), b"")
 
-    def step(self, state: _PhraseState, token: int) -> tuple[_PhraseState, float]:
+    def _step(self, state: _PhraseState, token: int) -> tuple[_PhraseState, float]:
         data = state.unread + self._pieces[token]
         characters, used = codecs.utf_8_decode(data, "ignore", False)
         pending, found, reward = self._match(state, _mark_edges(characters))
@@ -134,8 +116,3 @@ def _mark_edges(characters: str) -> str:
 def _edge_beside(character: str) -> str:
     """A phrase must not begin or end inside a word, unless its script does not show where words do."""
     return "" if is_unspaced(character) else _EDGE
-
-
-def is_unspaced(word: str) -> bool:
-    """Whether it starts in a script that is written without spaces between words."""
-    return unicodedata.name(word[0], "").startswith(_UNSPACED_SCRIPTS)
