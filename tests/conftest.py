@@ -11,6 +11,8 @@ from hypothesis import settings
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     NO_GCE_CHECK="true",
+    GCSFS_NO_TELEMETRY="1",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # it asks over gRPC, which the emulator does not speak
     HF_HUB_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     ORT_DISABLE_TELEMETRY="1",
