@@ -3,7 +3,6 @@
 python scripts/benchmarks/long_audio.py MODEL DATA
 """
 
-import resource
 import sys
 import tempfile
 import time
@@ -13,6 +12,7 @@ import numpy as np
 import soundfile
 
 import tfasr
+from tfasr.evaluation.timing import peak_memory
 from tfasr.scoring import word_errors
 
 RATE = 44_100
@@ -31,10 +31,9 @@ def main(model: str, data: str) -> None:
             transcript = recognizer.transcribe(path)
             cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
         counts = word_errors(" ".join(list(manifest.texts) * repeats), transcript.text)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         print(
             f"{transcript.duration:.0f} s of audio: {counts.errors} errors in {counts.length} words, "
-            f"{cpu:.0f} CPU s, {wall:.0f} s, peak memory {peak / 1e9:.2f} GB",
+            f"{cpu:.0f} CPU s, {wall:.0f} s, peak memory {(peak_memory() or 0) / 1e9:.2f} GB",
             flush=True,
         )
 

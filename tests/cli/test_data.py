@@ -43,7 +43,7 @@ def test_convert_keeps_the_text(tmp_path):
     assert run("convert", tmp_path / "in.csv", tmp_path / "out.jsonl").stdout == ""
     row = {"id": "a", "audio_filepath": "c/a.wav", "duration": 1.5, "text": 'Well, "yes"  é', "Age": "007"}
     assert json.loads((tmp_path / "out.jsonl").read_bytes()) == row
-    with pytest.raises(ConfigError, match="also the input"):
+    with pytest.raises(ConfigError, match="would be overwritten"):
         run("convert", tmp_path / "in.csv", tmp_path / "in.csv")
 
 

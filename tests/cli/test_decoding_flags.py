@@ -25,9 +25,10 @@ def test_a_phrase_is_not_mistaken_for_a_file(phrase):
     assert decoding_overrides(phrases=phrase)["phrases"] == (phrase,)
 
 
-def test_a_missing_file_is_not_mistaken_for_a_phrase(tmp_path):
-    with pytest.raises(StorageError, match=r"names\.txt"):
-        decoding_overrides(phrases=str(tmp_path / "names.txt"))
+@pytest.mark.parametrize("name", ["names.txt", "names"])
+def test_a_missing_file_is_not_mistaken_for_a_phrase(tmp_path, name):
+    with pytest.raises(StorageError, match=f"{name}: there is no such file"):
+        decoding_overrides(phrases=str(tmp_path / name))
 
 
 @pytest.mark.parametrize(

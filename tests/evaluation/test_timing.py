@@ -12,6 +12,7 @@ from tfasr.cli.benchmark import benchmark as benchmark_command
 from tfasr.corpora import Manifest, Utterance
 from tfasr.errors import ConfigError, DataError
 from tfasr.evaluation import Benchmark, benchmark, timing
+from tfasr.evaluation.benchmarking import PARTS
 from tfasr.inference import Recognizer
 
 
@@ -26,16 +27,16 @@ def test_the_command_times_every_part(corpus, tmp_path, capsys):
     summary = json.loads(capsys.readouterr().out)
     assert (summary["utterances"], summary["beam_size"], summary["missing"]) == (4, 0, {})
     assert summary["audio_seconds"] == pytest.approx(sum(each.duration for each in corpus[:4]))
-    assert {name: part["batches"] for name, part in summary["parts"].items()} == dict.fromkeys(timing.PARTS, 2)
-    for name in timing.PARTS:
+    assert {name: part["batches"] for name, part in summary["parts"].items()} == dict.fromkeys(PARTS, 2)
+    for name in PARTS:
         assert list((tmp_path / "profile" / name).rglob("*.xplane.pb"))
 
 
 @pytest.mark.parametrize("beam_size", [0, 2])
 def test_the_decoder_alone_does_the_work_of_recognition(corpus, beam_size):
     recognizer = Recognizer(support.tiny_model(["transducer"]), beam_size=beam_size, max_symbols_per_frame=1)
-    whole, alone = (part(recognizer)(corpus[2:4])() for part in (timing._recognition, timing._decoder))
-    assert [each.text for each in alone] == [each.text for each in whole]
+    whole, alone = (PARTS[name](recognizer)(corpus[2:4])() for name in ("recognition", "decoder"))
+    assert [each.decode() for each in alone] == [each.text for each in whole]
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -72,7 +73,9 @@ def test_warm_up_and_reading_are_not_counted(monkeypatch):
         clock.append(clock[-1] + 100)
         return lambda: clock.append(clock[-1] + next(costs))
 
-    part = Benchmark({"encoder": timing._time(prepare, [], [[], []])}, {}, 2, 30.0, 1, 0).summary()["parts"]["encoder"]
+    part = Benchmark({"encoder": timing.time_part(prepare, [], [[], []])}, {}, 2, 30.0, 1, 0).summary()["parts"][
+        "encoder"
+    ]
     assert (part["warm_up_seconds"], part["real_time_factor"], part["latency"]["p50"]) == (57, 0.1, 1.5)
 
 

@@ -1,5 +1,7 @@
 import dataclasses
+import importlib
 import json
+import os
 import re
 import shutil
 import sys
@@ -15,6 +17,8 @@ from tests.support import tiny_model, write_tones
 from tfasr import exporting, storage
 from tfasr.cli import app
 from tfasr.errors import ConfigError, DataError, ModelError
+from tfasr.exporting import onnx_model
+from tfasr.exporting.formats import MODULES
 from tfasr.inference.runner import pad
 from tfasr.loading import load_any
 
@@ -158,15 +162,36 @@ def test_a_damaged_export_is_named(exported, tmp_path, format):
             load_any(copy)
 
 
-def test_a_newer_or_foreign_export_is_refused(exported, tmp_path):
+@pytest.mark.parametrize("format", ["savedmodel", "litert", "onnx"])
+def test_a_newer_export_is_refused_even_if_its_graph_cannot_run_here(exported, tmp_path, monkeypatch, format):
+    source = exported("transducer", format)
+    (shutil.copytree if source.is_dir() else shutil.copy)(source, copy := tmp_path / source.name)
+    file = copy / "assets.extra/tfasr.json" if copy.is_dir() else copy
+    file.write_bytes(file.read_bytes().replace(b'"format_version": 1', b'"format_version": 7'))
+    monkeypatch.setattr(MODULES[format], "load", lambda path: pytest.fail("the runtime was asked first"))
+    with pytest.raises(ModelError, match=f"{copy.name} has format version 7, but .* up to 1. Upgrade"):
+        load_any(copy)
+
+
+def test_a_foreign_export_is_refused(exported, tmp_path):
     content = exported("transducer", "litert").read_bytes()
-    for old, new, message in (
-        (b'version": 1', b'version": 7', "format version 7"),
-        (b"tfasr\0", b"other\0", "no vocab"),
-    ):
-        (tmp_path / "model.tflite").write_bytes(content.replace(old, new))
-        with pytest.raises(ModelError, match=message):
-            load_any(tmp_path / "model.tflite")
+    (tmp_path / "model.tflite").write_bytes(content.replace(b"tfasr\0", b"other\0"))
+    with pytest.raises(ModelError, match="no vocab"):
+        load_any(tmp_path / "model.tflite")
+
+
+@pytest.mark.parametrize("level", [None, "1"])
+def test_an_onnx_export_leaves_tensorflows_log_level_alone(monkeypatch, level):
+    import tf2onnx.convert
+
+    monkeypatch.delenv("TF2ONNX_CATCH_ERRORS", raising=False)
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    if level:
+        monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", level)
+    before = dict(os.environ)
+    with onnx_model._tf2onnx():
+        importlib.reload(tf2onnx.convert)  # as its first import would run
+    assert dict(os.environ) == before
 
 
 def test_an_export_refuses_what_it_cannot_do(exported):

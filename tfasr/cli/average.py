@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from tfasr import storage
+from tfasr.cli.path_checks import check_model_output
 from tfasr.errors import ConfigError
 
 
@@ -18,7 +20,12 @@ def average(
     max_batches: Annotated[int | None, typer.Option(min=1, help="The most batches of --data to use.")] = None,
 ) -> None:
     """Average checkpoints into one model, saved without the optimizer."""
-    from tfasr import make_dataset, storage
+    from tfasr.corpora import Manifest
+
+    check_model_output(output, [*sources, data])
+    manifest = None if data is None else Manifest.read(data)
+
+    from tfasr.data import make_dataset
     from tfasr.training import averaging, checkpoint_files
 
     if len(sources) == 1 and storage.is_dir(sources[0]):
@@ -27,11 +34,11 @@ def average(
         raise ConfigError("--steps and --best choose among a run's checkpoints. Give the run's folder.")
     model = averaging.average(sources, decay=decay if exponential else None)
     if averaging.batch_norms(model):
-        if not data:
+        if manifest is None:
             raise ConfigError(
                 "This model has BatchNorm, whose statistics averaging spoils. Give --data to refresh them."
             )
-        dataset = make_dataset(data, model.tokenizer, sample_rate=model.sample_rate, training=True)
+        dataset = make_dataset(manifest, model.tokenizer, sample_rate=model.sample_rate, training=True)
         averaging.refresh_statistics(model, dataset, max_batches=max_batches)
     model.save(output, include_optimizer=False)
     print(f"{output}: the average of {', '.join(map(storage.name, sources))}")

@@ -5,14 +5,15 @@ from typing import Annotated
 
 import typer
 
+from tfasr import storage
+from tfasr.cli.arguments import AsJson, Data, ModelOrExport
 from tfasr.cli.console import progress
 from tfasr.cli.decoding_flags import BeamSize, Lm, LmWeight, Phrases, Temperature, WordBonus, decoding_overrides
-from tfasr.cli.evaluate import Data
-from tfasr.cli.score import AsJson
+from tfasr.cli.path_checks import check_output_folder
 
 
 def benchmark(
-    model: Annotated[str, typer.Argument(help="A model file, run folder, export or Hugging Face name.")],
+    model: ModelOrExport,
     data: Data,
     as_json: AsJson = False,
     parts: Annotated[
@@ -40,6 +41,8 @@ def benchmark(
         beam_size=beam_size, temperature=temperature, lm=lm, lm_weight=lm_weight, word_bonus=word_bonus, phrases=phrases
     )
     manifest = Manifest.read(data)
+    if profile is not None and not storage.is_remote(profile):  # a URL is refused below, without asking the store
+        check_output_folder(profile)
 
     from tfasr import evaluation
     from tfasr.inference import Recognizer

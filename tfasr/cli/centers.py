@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
+from tfasr.cli.arguments import Data, Model, Strict
 from tfasr.cli.console import progress
-from tfasr.cli.evaluate import Data, Strict, check_outputs
+from tfasr.cli.path_checks import check_outputs
 
 
 def centers(
-    model: Annotated[str, typer.Argument(help="A model file, run folder or Hugging Face name.")],
+    model: Model,
     data: Data,
     out: Annotated[str, typer.Argument(help="The .npz file to write.")],
     pairs: Annotated[int, typer.Option(min=0, metavar="N", help="How many of the closest pairs to list.")] = 10,

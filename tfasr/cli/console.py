@@ -9,6 +9,8 @@ from rich.progress import track
 
 Item = TypeVar("Item")
 
+_PREFIXES = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}
+
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
@@ -21,7 +23,7 @@ class _ConsoleHandler(logging.Handler):
     """Prints through the console, so that lines land above a progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        console.print(f"Warning: {record.getMessage()}" if record.levelno == logging.WARNING else record.getMessage())
+        console.print(_PREFIXES.get(record.levelno, "") + record.getMessage())
 
 
 def show_logs() -> None:

@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from tfasr import storage
+from tfasr.cli.arguments import Overrides
 from tfasr.cli.console import console
-from tfasr.cli.train import Overrides, run_with_bar
+from tfasr.cli.path_checks import check_output_folder
+from tfasr.cli.train import run_with_bar
 
 CORPUS = Path(__file__).parent.parent / "demo"
 SHOWN = 5
@@ -24,20 +26,21 @@ def demo(
     recipe = read_recipe(
         CORPUS / "recipe.yaml", [*(f"{key}={path}" for key, path in paths.items()), *(overrides or ())]
     )
+    check_output_folder(recipe.run_dir)
     console.print("The demo's speech is synthetic, so its score says nothing about real voices.\n\n1. Training")
     run_with_bar(recipe)
 
     from tfasr import Recognizer, load, make_dataset
 
     console.print("\n2. Evaluating on sentences that training never saw")
-    model, test = load(run_dir), Manifest.read(CORPUS / "test.jsonl")
+    model, test = load(recipe.run_dir), Manifest.read(CORPUS / "test.jsonl")
     scores = model.evaluate(
         make_dataset(test, model.tokenizer, sample_rate=model.sample_rate), verbose=0, return_dict=True
     )
     print(f"WER {scores['wer']:.2%} on {len(test)} unseen sentences of synthetic speech")
 
     console.print("\n3. Exporting")
-    model.export(served := storage.join(run_dir, "saved_model"))
+    model.export(served := storage.join(recipe.run_dir, "saved_model"))
     print(f"SavedModel: {served}")
 
     console.print("\n4. Transcribing through the export")

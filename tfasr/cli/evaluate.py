@@ -4,33 +4,17 @@ from typing import Annotated
 
 import typer
 
-from tfasr import storage
+from tfasr.cli.arguments import NORMALIZE_HELP, AsJson, By, Data, ModelOrExport, Strict, normalization_steps
 from tfasr.cli.console import progress
 from tfasr.cli.decoding_flags import BeamSize, Lm, LmWeight, Phrases, Temperature, WordBonus, decoding_overrides
-from tfasr.cli.score import NORMALIZE_HELP, AsJson, By, normalization_steps, print_summary
-from tfasr.errors import ConfigError
-
-Data = Annotated[str, typer.Argument(help="A manifest or corpus.")]
-Strict = Annotated[bool, typer.Option("--strict", help="Stop at an unreadable clip instead of skipping it.")]
+from tfasr.cli.path_checks import check_outputs
+from tfasr.cli.score import print_summary
 
 _ROWS_IN_A_BATCH = 16  # for --max-batches, when batches are filled by seconds
 
 
-def check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
-    """Finds before the slow part that a result could not be written, or would overwrite another of the files."""
-    taken = set(map(storage.absolute, inputs))
-    for path in outputs:
-        if path is not None:
-            if storage.is_dir(path):
-                raise ConfigError(f"{path} is a folder. Name the file to write.")
-            if storage.absolute(path) in taken:
-                raise ConfigError(f"{path} is given twice, and would be overwritten. Write to another file.")
-            taken.add(storage.absolute(path))
-            storage.make_dirs(storage.parent(path))
-
-
 def evaluate(
-    model: Annotated[str, typer.Argument(help="A model file, run folder, export or Hugging Face name.")],
+    model: ModelOrExport,
     data: Data,
     as_json: AsJson = False,
     output: Annotated[str | None, typer.Option(metavar="HYPS.jsonl", help="Write each row with its pred_text.")] = None,
@@ -66,7 +50,7 @@ def evaluate(
         manifest = manifest[: max_batches * (batch_size or _ROWS_IN_A_BATCH)]
     for name in by or ():
         check_field(name, map(fields_of, manifest))
-    check_outputs([output, report], [model, data])
+    check_outputs([output, report], [model, data, phrases, *(lm or ())])
 
     from tfasr import evaluation
     from tfasr.inference import Recognizer

@@ -4,6 +4,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from tfasr.cli.arguments import Model
+from tfasr.cli.path_checks import check_writable
+
 ExportFormat = Annotated[
     Literal["savedmodel", "litert", "onnx"] | None,
     typer.Option(help="By default litert for a name that ends in .tflite, onnx for .onnx, and else savedmodel."),
@@ -11,14 +14,19 @@ ExportFormat = Annotated[
 
 
 def export(
-    model: Annotated[str, typer.Argument(help="A .keras file, a run folder or a Hugging Face name.")],
+    model: Model,
     out: Annotated[str, typer.Argument(help="Where the export goes: a path or URL.")],
     format: ExportFormat = None,
     quantize: Annotated[bool, typer.Option("--quantize", help="Store weights as int8 (litert and onnx).")] = False,
     data: Annotated[str | None, typer.Option(help="A corpus on which to compare the export's WER.")] = None,
 ) -> None:
     """Export a model to run without tfasr, after checking it against the live one."""
+    from tfasr.corpora import Manifest
+
+    manifest = None if data is None else Manifest.read(data)
+    check_writable(out)
+
     from tfasr.loading import load
 
-    report = load(model).export(out, format=format, quantize=quantize, data=data)
+    report = load(model).export(out, format=format, quantize=quantize, data=manifest)
     print(f"{out}: {report}")

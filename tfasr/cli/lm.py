@@ -3,22 +3,24 @@
 import dataclasses
 import json
 import math
-import re
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from tfasr import storage
+from tfasr.cli.arguments import NORMALIZE_HELP, AsJson, Model, normalization_steps
 from tfasr.cli.console import progress
 from tfasr.cli.decoding_flags import BeamSize, Lm, Phrases, Temperature, decoding_overrides
-from tfasr.cli.evaluate import check_outputs
-from tfasr.cli.score import NORMALIZE_HELP, AsJson, normalization_steps
-from tfasr.errors import ConfigError, DataError, ModelError
+from tfasr.cli.path_checks import check_model_output, check_outputs
+from tfasr.cli.text_arguments import read_sentences
+from tfasr.errors import ConfigError, ModelError
+
+if TYPE_CHECKING:
+    from tfasr.evaluation.tuning import Trial
+    from tfasr.language_models.perplexity import Perplexity
+    from tfasr.tokenizers import Tokenizer
 
 app = typer.Typer(help="Train a language model, and tune its weight.", no_args_is_help=True)
 
-_CORPUS_NAME = re.compile(r"\.(jsonl?|ndjson|csv|tsv|scp|fileids|transcription|trans\.txt)(\.gz)?$", re.IGNORECASE)
-_CORPUS_LINE = re.compile(r'^\s*(\[\s*)?\{\s*"|audio_filepath|\w\.(wav|flac|mp3|ogg|opus|m4a|sph)\b', re.IGNORECASE)
 _SAMPLE_SIZE = 2000  # sentences of the training text that its perplexity is measured on
 
 
@@ -44,19 +46,14 @@ def train(
     over_tokens = tokens or kind != "ngram"
     if over_tokens and not model:
         raise ConfigError("A language model over tokens needs a tokenizer. Name the speech model with --model.")
-    check_outputs([out], [path for path in (text, dev, model) if path])
+    check_outputs([out], [text, dev, model])
     network = None if kind == "ngram" else NeuralLmSettings.parse({"type": kind, "width": width, "layers": layers})
     steps = normalization_steps(normalize) if normalize else ()
-    texts, dev_texts = _read_texts(text, steps), _read_texts(dev, steps) if dev else None
+    texts, dev_texts = read_sentences(text, steps), read_sentences(dev, steps) if dev else None
 
     tokenizer = None
     if model:
-        from tfasr.exporting import is_export
-        from tfasr.loading import load_any
-
-        if over_tokens and is_export(model):
-            raise ModelError(f"{model} is an export, which cannot turn text into tokens. Give the .keras model.")
-        tokenizer = load_any(model).tokenizer
+        tokenizer = _tokenizer_of(model, must_encode=over_tokens)
         texts = [tokenizer.normalize(each) for each in texts]
         dev_texts = dev_texts and [tokenizer.normalize(each) for each in dev_texts]
     if network and tokenizer:
@@ -79,20 +76,12 @@ def train(
         train_ngram(texts, out, order=order, tokenizer=tokenizer)
 
     result = measure_perplexity(out, dev_texts or texts[:: math.ceil(len(texts) / _SAMPLE_SIZE)], tokenizer=tokenizer)
-    unit = "token" if over_tokens else "word"
-    if as_json:
-        report = {"perplexity": result.per_unit, "unit": unit, "measured_on": dev or text, "held_out": bool(dev)}
-        typer.echo(json.dumps(report | dataclasses.asdict(result)))
-        return
-    per_word = f" ({result.per_word:.2f} a word)" if over_tokens else ""
-    measured_on = dev or "the training text, which flatters it (see --dev)"
-    typer.echo(f"Perplexity {result.per_unit:.2f} a {unit}{per_word} on {measured_on}.")
-    typer.echo(f"{result.unknown} of {result.units} {unit}s are unknown.")
+    _print_perplexity(result, "token" if over_tokens else "word", text, dev, as_json)
 
 
 @app.command()
 def tune(
-    model: Annotated[str, typer.Argument(help="A model file, a run folder or a pretrained model.")],
+    model: Model,
     data: Annotated[str, typer.Argument(help="A dev set: a manifest or corpus. Never the test set.")],
     lm: Lm = None,
     lm_weights: Annotated[str, typer.Option(help="The weights to try for the first LM.")] = "0,0.25,0.5,0.75,1,1.5",
@@ -109,9 +98,8 @@ def tune(
     weights, bonuses = _numbers(lm_weights, "--lm-weights"), _numbers(word_bonuses, "--word-bonuses")
     if beam_size == 0:
         raise ConfigError("Greedy decoding has no weights to tune. Give a --beam-size of at least 1.")
-    if save and not save.endswith(".keras"):
-        raise ConfigError(f"--save writes a model, so {save} must end in .keras.")
-    check_outputs([save], [data, *(lm or ())])
+    if save is not None:
+        check_model_output(save, [data, *(lm or ())])
     overrides = decoding_overrides(lm=lm, beam_size=beam_size, temperature=temperature, phrases=phrases)
     manifest = Manifest.read(data)
 
@@ -131,44 +119,44 @@ def tune(
         word_bonuses=bonuses,
         progress=lambda clips: progress(clips, "Tuning"),
     )
-    rows = [
-        {"lm_weight": each.lm_weight, "word_bonus": each.word_bonus, "beam_size": each.beam_size, "wer": counts.rate}
-        for each, counts in trials
-    ]
-    normalization = list(loaded.tokenizer.normalization)
-    if as_json:
-        typer.echo(json.dumps({"best": rows[0], "trials": rows, "normalization": normalization}))
-    else:
-        typer.echo(f"weight   bonus     WER  (normalization: {', '.join(normalization) or 'none'})")
-        for row in rows:
-            typer.echo("{lm_weight:6g} {word_bonus:7g} {wer:7.2%}".format_map(row))
-        typer.echo(
-            "Best: --beam-size {beam_size} --lm-weight {lm_weight:g} --word-bonus {word_bonus:g}".format_map(rows[0])
-        )
+    _print_trials(trials, list(loaded.tokenizer.normalization), as_json)
     if save:
         loaded.decoding = trials[0].settings
         loaded.save(save, include_optimizer=False)
 
 
-def _read_texts(path: str, steps: tuple[str, ...]) -> list[str]:
-    """The transcripts of a corpus, or else the lines of a text file."""
-    from tfasr.corpora import Manifest
-    from tfasr.text import normalize
+def _tokenizer_of(model: str, *, must_encode: bool) -> "Tokenizer":
+    from tfasr.exporting import is_export
+    from tfasr.loading import load_any
 
-    is_corpus = (
-        storage.is_dir(path)
-        or _CORPUS_NAME.search(path)
-        or (
-            storage.name(path) == "text"
-            and storage.exists(storage.join(storage.parent(storage.absolute(path)), "wav.scp"))
-        )
-        or _CORPUS_LINE.search(next(filter(str.strip, storage.read_lines(path)), ""))
-    )
-    lines = Manifest.read(path).texts if is_corpus else storage.read_lines(path)
-    texts = [text for line in lines if (text := normalize(line, steps))]
-    if not texts:
-        raise DataError(f"{path} holds no text.")
-    return texts
+    if must_encode and is_export(model):
+        raise ModelError(f"{model} is an export, which cannot turn text into tokens. Give the .keras model.")
+    return load_any(model).tokenizer
+
+
+def _print_perplexity(result: "Perplexity", unit: str, text: str, dev: str | None, as_json: bool) -> None:
+    if as_json:
+        report = {"perplexity": result.per_unit, "unit": unit, "measured_on": dev or text, "held_out": bool(dev)}
+        print(json.dumps(report | dataclasses.asdict(result)))
+        return
+    per_word = f" ({result.per_word:.2f} a word)" if unit == "token" else ""
+    measured_on = dev or "the training text, which flatters it (see --dev)"
+    print(f"Perplexity {result.per_unit:.2f} a {unit}{per_word} on {measured_on}.")
+    print(f"{result.unknown} of {result.units} {unit}s are unknown.")
+
+
+def _print_trials(trials: list["Trial"], normalization: list[str], as_json: bool) -> None:
+    rows = [
+        {"lm_weight": each.lm_weight, "word_bonus": each.word_bonus, "beam_size": each.beam_size, "wer": counts.rate}
+        for each, counts in trials
+    ]
+    if as_json:
+        print(json.dumps({"best": rows[0], "trials": rows, "normalization": normalization}))
+    else:
+        print(f"weight   bonus     WER  (normalization: {', '.join(normalization) or 'none'})")
+        for row in rows:
+            print("{lm_weight:6g} {word_bonus:7g} {wer:7.2%}".format_map(row))
+        print("Best: --beam-size {beam_size} --lm-weight {lm_weight:g} --word-bonus {word_bonus:g}".format_map(rows[0]))
 
 
 def _numbers(listed: str, flag: str) -> list[float]:

@@ -1,4 +1,4 @@
-"""`tfasr score`, and the flags and output that `tfasr evaluate` shares with it."""
+"""`tfasr score`."""
 
 import json
 import logging
@@ -6,20 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
+from tfasr.cli.arguments import NORMALIZE_HELP, AsJson, By, normalization_steps
+
 logger = logging.getLogger(__name__)
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-By = Annotated[
-    list[str] | None,
-    typer.Option("--by", metavar="FIELD", help="Break the WER down by a field, such as speaker. May be repeated."),
-]
-NORMALIZE_HELP = "Applied to both sides: lower, upper or punctuation, joined by commas, or none."
-
-
-def normalization_steps(flag: str) -> tuple[str, ...]:
-    from tfasr.text import check_normalization
-
-    return check_normalization([] if flag == "none" else flag.replace(",", " ").split())
 
 
 def print_summary(summary: dict[str, Any], as_json: bool) -> None:

@@ -4,14 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tfasr.cli.arguments import Overrides
 from tfasr.cli.console import console
+from tfasr.cli.path_checks import check_output_folder
 
 if TYPE_CHECKING:
     from tfasr.config.recipe import Recipe
-
-Overrides = Annotated[
-    list[str] | None, typer.Option("--override", "-o", metavar="KEY=VALUE", help="Such as training.epochs=10.")
-]
 
 
 def train(
@@ -23,7 +21,10 @@ def train(
     """Train a recipe. If its run_dir holds a checkpoint, the run resumes."""
     from tfasr.config.recipe import read_recipe
 
-    run_with_bar(read_recipe(config, overrides or ()), dry_run=dry_run, resume_from=resume_from)
+    recipe = read_recipe(config, overrides or ())
+    if dry_run:  # a real run claims its folder at once, and only its chief must be able to write there
+        check_output_folder(recipe.run_dir)
+    run_with_bar(recipe, dry_run=dry_run, resume_from=resume_from)
 
 
 def run_with_bar(recipe: "Recipe", *, dry_run: bool = False, resume_from: str | None = None) -> None:

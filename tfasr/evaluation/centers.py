@@ -10,7 +10,7 @@ from tfasr import storage
 from tfasr.corpora import Utterance
 from tfasr.errors import DataError, ModelError
 from tfasr.evaluation.clips import Clips, Progress
-from tfasr.inference.forced import encode
+from tfasr.inference.runner import encode
 from tfasr.models import BaseModel, SpeechModel
 from tfasr.tokenizers import Tokenizer
 

@@ -13,14 +13,13 @@ from tfasr.data import make_dataset
 from tfasr.evaluation.clips import Clips, Progress
 from tfasr.evaluation.results import Evaluation
 from tfasr.inference import Recognizer
+from tfasr.inference.runner import is_full_pool
 from tfasr.models import BaseModel
 from tfasr.scoring import Pair, Score
 from tfasr.scoring.scores import fields_of
 from tfasr.text import check_normalization
 
 logger = logging.getLogger(__name__)
-
-_POOL_SECONDS, _POOL_CLIPS = 300.0, 512  # audio in memory at once, from which the recognizer forms batches
 
 
 def evaluate(
@@ -45,7 +44,7 @@ def evaluate(
     hypotheses: list[str] = []
     durations: list[float] = []
     seconds = 0.0
-    for pool in _pools(clips, model.sample_rate, recognizer.batch_size or 1):
+    for pool in _pools(clips, model.sample_rate, recognizer.batch_size):
         recordings = [samples for _, samples in pool]
         if not kept:  # the first call traces the model, which is no part of its speed
             warm_up = max(recordings, key=len)[: 5 * model.sample_rate]
@@ -63,12 +62,12 @@ def evaluate(
     return Evaluation(kept, hypotheses, durations, score, clips.unreadable, seconds, mean_loss, counted, utterances)
 
 
-def _pools(clips: Clips, sample_rate: int, batch_size: int) -> Iterator[list[tuple[Utterance, np.ndarray]]]:
+def _pools(clips: Clips, sample_rate: int, batch_size: int | None) -> Iterator[list[tuple[Utterance, np.ndarray]]]:
     pool, seconds = [], 0.0
     for utterance, samples in clips:
         pool.append((utterance, samples))
         seconds += len(samples) / sample_rate
-        if (seconds >= _POOL_SECONDS or len(pool) >= _POOL_CLIPS) and len(pool) % batch_size == 0:
+        if is_full_pool(len(pool), seconds, batch_size):
             yield pool
             pool, seconds = [], 0.0
     if pool:

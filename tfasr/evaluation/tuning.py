@@ -4,12 +4,11 @@ import logging
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from tfasr.config.decoding import DEFAULT_BEAM_SIZE, DecodingSettings
 from tfasr.corpora import Utterance
 from tfasr.errors import ConfigError
 from tfasr.evaluation.clips import Clips, Progress
+from tfasr.inference.runner import encode
 from tfasr.language_models import make_scorer
 from tfasr.models import SpeechModel
 from tfasr.scoring import ErrorCounts, word_errors
@@ -49,10 +48,10 @@ def tune_weights(
 
     totals = [ErrorCounts()] * len(grid)
     for utterance, samples in Clips(utterances, model.sample_rate, strict=False, progress=progress):
-        encoded, length = model.encode({"audio": samples[None], "audio_length": np.array([len(samples)], np.int32)})
+        encoded = encode(model, samples)
         reference = tokenizer.normalize(utterance.text)
         for index, (candidate, scorer) in enumerate(zip(grid, scorers, strict=True)):
-            best = head.search(encoded[0, : length[0]], candidate, scorer)[0]
+            best = head.search(encoded, candidate, scorer)[0]
             totals[index] += word_errors(reference, tokenizer.normalize(tokenizer.decode(best.tokens)))
     trials = map(Trial, grid, totals)
     return sorted(trials, key=lambda each: (each.counts.errors, each.settings.lm_weight, abs(each.settings.word_bonus)))

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import threading
+from pathlib import Path
 
 import tensorflow as tf
 
@@ -14,7 +15,7 @@ PACKAGES = ("ai_edge_litert",)
 METADATA_NAME = b"tfasr"
 
 
-def write(model: Servable, path: str, quantize: bool) -> None:
+def write(model: Servable, path: str, *, quantize: bool) -> None:
     from ai_edge_litert import schema_py_generated as schema
     from ai_edge_litert.tools import flatbuffer_utils
 
@@ -31,25 +32,33 @@ def write(model: Servable, path: str, quantize: bool) -> None:
     entry.name, entry.buffer, buffer.data = METADATA_NAME, len(converted.buffers), bytearray(model.metadata().encode())
     converted.buffers.append(buffer)
     converted.metadata = [*(converted.metadata or []), entry]
-    with open(path, "wb") as file:
-        file.write(flatbuffer_utils.convert_object_to_bytearray(converted))
+    flatbuffer_utils.write_model(converted, path)
 
 
-def read(path: str) -> tuple[bytes | None, Run]:
+def read_metadata(path: str) -> bytes | None:
     from ai_edge_litert import schema_py_generated as schema
+
+    root = schema.Model.GetRootAs(Path(path).read_bytes())
+    for entry in map(root.Metadata, range(root.MetadataLength())):
+        if entry.Name() == METADATA_NAME:
+            return root.Buffers(entry.Buffer()).DataAsNumpy().tobytes()
+    return None
+
+
+def load(path: str) -> Run:
     from ai_edge_litert.interpreter import Interpreter
 
-    with open(path, "rb") as file:
-        content = file.read()
-    interpreter, lock = Interpreter(model_content=content, num_threads=os.cpu_count()), threading.Lock()
+    # From bytes, since a download is removed while its model is still in use.
+    interpreter = Interpreter(model_content=Path(path).read_bytes(), num_threads=_usable_cores())
     runners = {name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()}
+    lock = threading.Lock()
 
     def run(name: str, inputs: Arrays) -> Arrays:
         with lock:  # an interpreter has one set of buffers
             return runners[name](**inputs)
 
-    root = schema.Model.GetRootAs(content)
-    for entry in map(root.Metadata, range(root.MetadataLength())):
-        if entry.Name() == METADATA_NAME:
-            return root.Buffers(entry.Buffer()).DataAsNumpy().tobytes(), run
-    return None, run
+    return run
+
+
+def _usable_cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -48,6 +48,7 @@ def export(
     _refuse_options(model, format, bool(own), quantize, data is not None)
     _refuse_path(path, format)
     module = module_for(format)
+    options = {"signatures": own} if format == "savedmodel" else {"quantize": quantize}
     corpus = data if data is None or isinstance(data, Manifest) else Manifest.read(data)
     if model.beam_size:
         logger.warning(
@@ -62,7 +63,7 @@ def export(
 
     with storage.staged(path) as staged:
         try:
-            module.write(model, staged, own if format == "savedmodel" else quantize)
+            module.write(model, staged, **options)
             exported = ExportedModel(staged, format, str(path))
             if WHOLE not in own:
                 checking.check(model, exported, quantize)

@@ -1,7 +1,8 @@
 """Running an export from tfasr, wherever a live model would do."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,14 @@ class ExportedModel:
 
     def __init__(self, local_path: str, format: str, source: str) -> None:
         module = module_for(format)
-        try:
-            stored, self._run = module.read(local_path)
-        except Exception as error:  # each runtime raises a different kind for each damaged part
-            raise ModelError(f"{source} is damaged ({first_line(error)}). Export the model again.") from None
-        if stored is None:
+        with _naming_damage(source):
+            stored = module.read_metadata(local_path)
+        # The version comes first, since a newer export may hold ops that this runtime would call damage.
+        metadata = None if stored is None else parse_metadata(stored, source)
+        with _naming_damage(source):
+            self._run = module.load(local_path)
+        if metadata is None:
             raise ModelError(f"{source} has no vocabulary inside, so it is not a model that tfasr exported.")
-        metadata = parse_metadata(stored, source)
         self.format = format
         self.tokenizer: Tokenizer = metadata["tokenizer"]
         self.sample_rate: int = metadata["sample_rate"]
@@ -66,13 +68,21 @@ class ExportedModel:
         return ChunkDecoder(functools.partial(self._run, STREAM), self._stream, self.frame_seconds)
 
 
+@contextlib.contextmanager
+def _naming_damage(source: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each runtime raises a different kind for each damaged part
+        raise ModelError(f"{source} is damaged ({first_line(error)}). Export the model again.") from None
+
+
 def first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
 
 
 def is_export(path: storage.PathLike) -> bool:
     if storage.is_dir(path):
-        return storage.exists(storage.join(path, "saved_model.pb"))
+        return storage.exists(storage.join(storage.intact(path), "saved_model.pb"))
     return format_by_name(path) != "savedmodel" and storage.exists(path)
 
 

@@ -1,8 +1,8 @@
 """The SavedModel: audio in, text out."""
 
 import functools
-import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -14,7 +14,7 @@ from tfasr.exporting.servable import STREAM, WHOLE, Arrays, Run, Servable, Signa
 METADATA_FILE = "assets.extra/tfasr.json"
 
 
-def write(model: Servable, folder: str, signatures: Mapping[str, Any]) -> None:
+def write(model: Servable, folder: str, *, signatures: Mapping[str, Any]) -> None:
     """Writes `serving_default`, `wav`, `stream`, and the user's `signatures`, which win where names clash."""
     serve = Signature(functools.partial(_whole, model), model.input_specs).traced()
     functions = {WHOLE: serve}
@@ -24,9 +24,9 @@ def write(model: Servable, folder: str, signatures: Mapping[str, Any]) -> None:
     if model.signatures and STREAM in model.signatures:
         functions[STREAM] = Signature(functools.partial(_chunk, model), model.signatures[STREAM].specs).traced()
     write_functions({**functions, **signatures}, folder)
-    os.makedirs(os.path.join(folder, os.path.dirname(METADATA_FILE)))
-    with open(os.path.join(folder, METADATA_FILE), "w") as file:
-        file.write(model.metadata())
+    path = Path(folder, METADATA_FILE)
+    path.parent.mkdir()
+    path.write_text(model.metadata())
 
 
 def write_functions(functions: Mapping[str, Any], folder: str) -> None:
@@ -49,7 +49,12 @@ def named_signatures(signatures: Any) -> dict[str, Any]:
     return functions
 
 
-def read(folder: str) -> tuple[bytes | None, Run]:
+def read_metadata(folder: str) -> bytes | None:
+    path = Path(folder, METADATA_FILE)
+    return path.read_bytes() if path.exists() else None
+
+
+def load(folder: str) -> Run:
     loaded = tf.saved_model.load(folder)
 
     def run(name: str, inputs: Arrays) -> Arrays:
@@ -60,10 +65,7 @@ def read(folder: str) -> tuple[bytes | None, Run]:
         outputs = signature(**{key: tf.cast(inputs[key], spec.dtype) for key, spec in specs.items()})
         return {key: value.numpy() for key, value in outputs.items()}
 
-    if not os.path.exists(path := os.path.join(folder, METADATA_FILE)):
-        return None, run
-    with open(path, "rb") as file:
-        return file.read(), run
+    return run
 
 
 def _whole(model: Servable, inputs: Tensors) -> Tensors:

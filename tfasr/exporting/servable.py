@@ -48,14 +48,10 @@ class Servable:
     sample_rate: int
     input_specs: Mapping[str, tf.TensorSpec]
     recognize: Callable[[Tensors], tf.Tensor]
+    beam_size: int = 0  # the live model's, which an export leaves out
     signatures: Mapping[str, Signature] | None = None
     frame_seconds: float | None = None
     compute_dtype: str = "float32"
-
-    @property
-    def beam_size(self) -> int:
-        """That of the model whose method `recognize` is."""
-        return getattr(getattr(self.recognize, "__self__", None), "beam_size", 0)
 
     def metadata(self) -> str:
         stream = (self.signatures or {}).get(STREAM)

@@ -9,7 +9,7 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from tfasr.errors import DataError
-from tfasr.inference.runner import pad
+from tfasr.inference.runner import encode, pad
 from tfasr.inference.transcript import Transcript, Word, split_words, timed_words
 from tfasr.inference.windows import Window
 from tfasr.models import SpeechModel
@@ -18,12 +18,6 @@ from tfasr.tokenizers import Tokenizer
 from tfasr.tokenizers.base import UNKNOWN_MARK
 
 logger = logging.getLogger(__name__)
-
-
-def encode(model: SpeechModel, samples: np.ndarray) -> np.ndarray:
-    """One clip's frames [T,D]."""
-    encoded, lengths = model.encode(pad([samples]))
-    return encoded[0, : lengths[0]]
 
 
 def align(model: SpeechModel, head_name: str | None, windows: Sequence[Window], text: str) -> Transcript:

@@ -15,14 +15,12 @@ from tfasr.decoding import Decoded
 from tfasr.errors import AudioError, ConfigError, DataError, ModelError
 from tfasr.inference import forced
 from tfasr.inference.live import LiveText
-from tfasr.inference.runner import Runner
+from tfasr.inference.runner import Runner, encode, is_full_pool
 from tfasr.inference.stream import Stream
 from tfasr.inference.transcript import Transcript, Word, join_words, timed_words
 from tfasr.inference.windows import Window, append_words, cut_windows, is_silent
 from tfasr.loading import load_any
 from tfasr.models import SpeechModel
-
-_POOL_SECONDS, _POOL_WINDOWS = 300.0, 512  # how much is read ahead, to be sorted by length and batched
 
 Recording = audio.Source | np.ndarray
 
@@ -155,7 +153,7 @@ class Recognizer:
         parts = []
         for first in range(0, len(samples) // hop + 1, step):
             before = min(first, context)
-            encoded = forced.encode(self.model, samples[(first - before) * hop : (first + step + context) * hop])
+            encoded = encode(self.model, samples[(first - before) * hop : (first + step + context) * hop])
             parts.append(self.model.heads["ctc"].log_probs(encoded[before : before + step]))
         return np.concatenate(parts)
 
@@ -189,8 +187,7 @@ class Recognizer:
 
     def _is_full(self, pool: list[tuple[_Job, Window]]) -> bool:
         seconds = sum(len(window.samples) for _, window in pool) / self.model.sample_rate
-        whole_batches = len(pool) % (self.batch_size or 1) == 0
-        return whole_batches and (seconds >= _POOL_SECONDS or len(pool) >= _POOL_WINDOWS)
+        return is_full_pool(len(pool), seconds, self.batch_size)
 
     def _drain(self, pool: list[tuple[_Job, Window]]) -> None:
         clips = [window.samples[: 0 if job.error else None] for job, window in pool]

@@ -14,6 +14,7 @@ from tfasr.exporting import ChunkDecoder, ExportedModel
 from tfasr.models import BaseModel, SpeechModel
 
 _SILENCE = Decoded("", (), (), (), (), 0.0)
+_POOL_SECONDS, _POOL_CLIPS = 300.0, 512  # how much is read ahead, to be sorted by length and batched
 _MAX_PADDING = 1.25  # a batch of no fixed size ends before it grows to this many times its audio
 
 # A user's own model is told its settings through an attribute, and need not be thread-safe.
@@ -82,6 +83,17 @@ def pad(clips: Sequence[np.ndarray]) -> dict[str, tf.Tensor]:
     lengths = [len(clip) for clip in clips]
     audio = np.stack([np.pad(clip, (0, max(lengths) - len(clip))) for clip in clips])
     return {"audio": tf.constant(audio, tf.float32), "audio_length": tf.constant(lengths, tf.int32)}
+
+
+def encode(model: SpeechModel, samples: np.ndarray) -> np.ndarray:
+    """One clip's frames [T,D]."""
+    encoded, lengths = model.encode(pad([samples]))
+    return encoded[0, : lengths[0]]
+
+
+def is_full_pool(clips: int, seconds: float, batch_size: int | None) -> bool:
+    """Whether enough has been read ahead, and makes whole batches."""
+    return clips % (batch_size or 1) == 0 and (seconds >= _POOL_SECONDS or clips >= _POOL_CLIPS)
 
 
 def _batches(lengths: Sequence[int], batch_size: int | None, max_samples: float) -> Iterator[list[int]]:

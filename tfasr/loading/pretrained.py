@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,12 +11,11 @@ import safetensors
 from tfasr import storage
 from tfasr.config.wav2vec2 import Wav2Vec2Settings
 from tfasr.errors import ModelError
+from tfasr.loading import hub
 from tfasr.loading.wav2vec2_weights import Checkpoint, copy_encoder, copy_head
 from tfasr.models import SpeechModel
 from tfasr.tokenizers import CharacterTokenizer, Tokenizer
 
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_FILE_SUFFIXES = (".keras", ".h5", ".tflite", ".onnx", ".safetensors", ".json", ".jsonl", ".yaml", ".wav", ".mp3")
 _DESCRIPTIONS = [
     "config.json",
     "*processor_config.json",
@@ -27,7 +24,6 @@ _DESCRIPTIONS = [
     "vocab.json",
 ]
 _WEIGHTS = ["model.safetensors", "model-*-of-*.safetensors"]
-_ENOUGH = ["model.safetensors", "config.json", "preprocessor_config.json", "tokenizer_config.json", "vocab.json"]
 
 _SETTINGS = {  # ours: theirs. The defaults agree.
     "extractor_channels": "conv_dim",
@@ -49,7 +45,7 @@ _REQUIRED = {"hidden_act": "gelu", "feat_extract_activation": "gelu", "add_adapt
 
 def is_pretrained(name: storage.PathLike) -> bool:
     """Whether this is a transformers folder, or looks like a Hub name and not like a path. Never asks the Hub."""
-    if _is_hub_name(name):
+    if hub.is_hub_name(name):
         return True
     if not (storage.is_dir(name) and storage.exists(storage.join(name, "config.json"))):
         return False
@@ -61,7 +57,7 @@ def load_pretrained(name: storage.PathLike, *, tokenizer: Tokenizer | None = Non
 
     With another `tokenizer` the head is new and untrained. A checkpoint that has no head, such as XLS-R, needs one.
     """
-    folder = _fetch(name, _DESCRIPTIONS)  # first, so that an unsupported model fails before a large download
+    folder = hub.fetch(name, _DESCRIPTIONS)  # first, so that an unsupported model fails before a large download
     config = _read_json(folder, "config.json")
     features = _read_json(folder, "processor_config.json").get("feature_extractor", {})
     features |= _read_json(folder, "preprocessor_config.json")
@@ -69,7 +65,7 @@ def load_pretrained(name: storage.PathLike, *, tokenizer: Tokenizer | None = Non
     rows: list[int | None] = []
     if tokenizer is None:
         tokenizer, rows = _vocabulary(name, folder, config)
-    with _checkpoint(name, _fetch(name, _WEIGHTS)) as checkpoint:
+    with _checkpoint(name, hub.fetch(name, _WEIGHTS)) as checkpoint:
         model = SpeechModel(
             tokenizer, encoder=settings.to_dict(), heads=["ctc"], sample_rate=features.get("sampling_rate", 16000)
         )
@@ -78,37 +74,6 @@ def load_pretrained(name: storage.PathLike, *, tokenizer: Tokenizer | None = Non
         if rows:
             copy_head(checkpoint, model.heads["ctc"].projection, rows)
     return model
-
-
-def _is_hub_name(name: storage.PathLike) -> bool:
-    # `runs/typo` beside a real `runs` is a mistyped path, and is not sent to the Hub.
-    shaped = isinstance(name, str) and _HUB_NAME.fullmatch(name) and not name.lower().endswith(_FILE_SUFFIXES)
-    return bool(shaped) and not os.path.exists(os.path.dirname(name))
-
-
-def _fetch(name: storage.PathLike, patterns: list[str]) -> str:
-    """A folder, local or not, that holds those of the model's files that match."""
-    if not _is_hub_name(name):
-        return os.fspath(name)
-    import huggingface_hub
-    from huggingface_hub import errors
-
-    missing = f"There is no file or folder '{name}', and"
-    try:
-        cached = [huggingface_hub.try_to_load_from_cache(str(name), file) for file in _ENOUGH]
-        if all(isinstance(path, str) for path in cached):  # then the model neither waits for the Hub nor changes
-            return os.path.dirname(str(cached[0]))
-        return str(huggingface_hub.snapshot_download(str(name), allow_patterns=patterns))
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise ModelError(
-            f"{missing} the Hugging Face Hub has no open model of that name. Check the spelling; a private or gated "
-            "model needs HF_TOKEN."
-        ) from error
-    except Exception as error:  # the Hub's client lets through those of whichever HTTP library it uses
-        raise ModelError(
-            f"{missing} no model of that name could be fetched from the Hugging Face Hub ({type(error).__name__}). "
-            "Check the spelling and the network, or download the model elsewhere and name its folder."
-        ) from error
 
 
 def _read_json(folder: storage.PathLike, file: str) -> dict[str, Any]:
@@ -182,10 +147,10 @@ def _checkpoint(name: storage.PathLike, folder: str) -> Iterator[Checkpoint]:
             "not read. Convert them with transformers: from_pretrained(name).save_pretrained(folder)."
         )
     with contextlib.ExitStack() as stack:
+        paths = [stack.enter_context(storage.local_copy(storage.join(folder, file))) for file in files]
         try:
-            paths = [stack.enter_context(storage.local_copy(storage.join(folder, file))) for file in files]
             shards = [stack.enter_context(safetensors.safe_open(path, "numpy")) for path in paths]
-        except safetensors.SafetensorError as error:
+        except (safetensors.SafetensorError, OSError) as error:
             raise ModelError(
                 f"The weights of {name} are damaged or cut short ({error}). Download them again."
             ) from error

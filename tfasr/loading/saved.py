@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-import zlib
 
 import keras
 
@@ -41,7 +40,10 @@ def _model_file(path: storage.PathLike) -> str:
     if not storage.exists(path):
         raise ModelError(f"There is no model at {path}. Give a .keras file, a run folder or a Hugging Face name.")
     if exporting.is_export(path):
-        raise ModelError(f"{path} is an export, which can only recognize. Use tfasr.Recognizer, or give a .keras file.")
+        raise ModelError(
+            f"{path} is an export, which only turns audio into text, as in tfasr.Recognizer. "
+            "Give the .keras file or run folder that it came from."
+        )
     if storage.is_dir(path):
         for name in ("best.keras", "last.keras"):
             if storage.exists(storage.join(path, name)):
@@ -55,14 +57,15 @@ def _model_file(path: storage.PathLike) -> str:
 
 
 def _check_archive(local: str, path: str) -> None:
-    try:
-        with zipfile.ZipFile(local) as archive:
+    with storage.open_read(local) as file:
+        try:
+            archive = zipfile.ZipFile(file)
             if damaged := archive.testzip():
                 raise zipfile.BadZipFile(f"{damaged} fails its checksum")
             stored = json.loads(archive.read("config.json"))
             name, version = stored["registered_name"], stored["config"].get("format_version")
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, AttributeError) as error:
-        raise ModelError(f"{path} is damaged, or is not a Keras model: {error}.") from None
+        except Exception as error:  # zipfile raises another kind for each damaged field
+            raise ModelError(f"{path} is damaged, or is not a Keras model: {error}.") from None
     if version is None:
         raise ModelError(f"{path} is a Keras model, but not one of tfasr's.")
     check_version(version, path)

@@ -1,0 +1,31 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated, Literal
+
+import typer
+
+DATA_HELP = "A manifest, a table, or a corpus's folder."
+NORMALIZE_HELP = "Applied to both sides: lower, upper or punctuation, joined by commas, or none."
+
+Model = Annotated[str, typer.Argument(help="A .keras file, a run folder or a Hugging Face name.")]
+ModelOrExport = Annotated[str, typer.Argument(help="A .keras file, a run folder, a Hugging Face name or an export.")]
+Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+By = Annotated[
+    list[str] | None,
+    typer.Option("--by", metavar="FIELD", help="Break the WER down by a field, such as speaker. May be repeated."),
+]
+Channel = Annotated[int | None, typer.Option(min=0, metavar="N", help="Use this channel, from 0, instead of the mix.")]
+OutputFormat = Annotated[Literal["text", "json", "srt", "vtt", "ctm"], typer.Option(help="What to write.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--override", "-o", metavar="KEY=VALUE", help="Change the recipe, as in training.epochs=10."),
+]
+Strict = Annotated[bool, typer.Option("--strict", help="Stop at an unreadable clip instead of skipping it.")]
+
+
+def normalization_steps(flag: str) -> tuple[str, ...]:
+    from tfasr.text import check_normalization
+
+    return check_normalization([] if flag == "none" else flag.replace(",", " ").split())
