@@ -48,6 +48,18 @@ def brute_force(frames, predictions, kernel, bias, *targets, nodes=None):
     return over_all_paths(tf.tanh(frames[:, :, None] + predictions[:, None]) @ kernel + bias, *targets, nodes)
 
 
+def by_recursion(frames, predictions, kernel, bias, length, labels, labels_length):
+    """Graves' forward recursion for one unpadded row, a label position at a time."""
+    log_probs = tf.nn.log_softmax(tf.tanh(frames[0][:, None] + predictions[0]) @ kernel + bias)
+    waits = tf.cumsum(log_probs[:, :, 0], exclusive=True)
+    reached = waits[:, 0]
+    for place, label in enumerate(labels[0]):
+        entered = reached + log_probs[:, place, label] - waits[:, place + 1]
+        earlier = tf.where(np.tri(length[0], dtype=bool), entered, -np.inf)
+        reached = tf.reduce_logsumexp(earlier, 1) + waits[:, place + 1]
+    return -(reached[-1:] + log_probs[-1, -1, 0])
+
+
 def problem(seed, length=(5, 1, 3, 4), labels_length=(2, 3, 0, 3), width=4, vocab=4):
     rng = np.random.default_rng(seed)
     batch, frames, labels = len(length), max(length, default=2), max(labels_length, default=2)
@@ -98,6 +110,23 @@ def test_two_paths_of_equal_logits():
 def test_equals_the_sum_over_all_paths(sizes):
     inputs, targets = problem(0, **sizes)
     assert_close(exact(inputs, targets), with_gradients(brute_force)(tensors(inputs), targets), 2e-4)
+
+
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_a_long_utterance_equals_the_recursion_in_float64(scale):
+    inputs, targets = problem(8, length=(200,), labels_length=(40,), width=16, vocab=100)
+    inputs[2] *= scale / 4
+    expected = with_gradients(by_recursion)(tensors(map(np.float64, inputs)), targets)
+    for got, wanted in zip(exact(inputs, targets), expected, strict=True):
+        # Float32 blurs the gradient in proportion to the loss.
+        assert np.linalg.norm(got - wanted) < 3e-7 * expected[0][0] * np.linalg.norm(wanted)
+
+
+def test_a_label_outside_the_vocabulary_is_refused():
+    inputs, targets = problem(9)
+    targets[1][0, 0] = 4
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        exact(inputs, targets)
 
 
 def test_padding_may_hold_anything():

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfasr.losses.base import Loss
-from tfasr.losses.lattice import ctc_lattice, next_labels
+from tfasr.losses.lattice import ctc_lattice, next_labels, real_positions
 
 
 @keras.saving.register_keras_serializable(package="tfasr")
@@ -63,7 +63,7 @@ def ctc_loss(logits: tf.Tensor, length: tf.Tensor, labels: tf.Tensor, labels_len
             # The last of `labels` is always the blank, which a frame emits whenever it emits no label.
             on_token = tf.concat([on_label[:, :, :-1], 1 - tf.reduce_sum(on_label, 2, keepdims=True)], 2)
             expected = tf.matmul(on_token, tf.one_hot(labels, tf.shape(logits)[2]))
-            counted = (tf.range(tf.shape(logits)[1]) < length[:, None]) & ~tf.math.is_inf(loss)[:, None]
+            counted = real_positions(logits, length) & ~tf.math.is_inf(loss)[:, None]
             return tf.where(counted[:, :, None], (tf.exp(log_probs) - expected) * upstream[:, None, None], 0.0)
 
         return loss, gradient

@@ -30,7 +30,18 @@ class _Lanes(NamedTuple):
 def next_labels(labels: tf.Tensor, labels_length: tf.Tensor) -> tf.Tensor:
     """[B,U+1]: the label that follows each position, and blanks from the end of the row on."""
     labels = tf.pad(tf.cast(labels, tf.int32), [[0, 0], [0, 1]])
-    return tf.where(tf.range(tf.shape(labels)[1]) < labels_length[:, None], labels, 0)
+    return tf.where(real_positions(labels, labels_length), labels, 0)
+
+
+def real_positions(values: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+    """bool [B,N]: where values [B,N,...] are not padding."""
+    return tf.range(tf.shape(values)[1]) < length[:, None]
+
+
+def round_up(size: tf.Tensor, *, least: int) -> tf.Tensor:
+    """The first of `least`, twice that, four times that... to reach `size`."""
+    grid = tf.constant([least << power for power in range(22)])
+    return tf.reduce_min(tf.where(grid >= size, grid, tf.int32.max))
 
 
 def ctc_lattice(
@@ -40,7 +51,7 @@ def ctc_lattice(
 
     Takes the log-probabilities of the blank [B,T] and of `next_labels` [B,T,U+1].
     """
-    broken = tf.reduce_any(tf.math.is_nan(blank) & (tf.range(tf.shape(blank)[1]) < length[:, None]), 1)
+    broken = tf.reduce_any(tf.math.is_nan(blank) & real_positions(blank, length), 1)
     blank = tf.transpose(blank)[:, :, None] + tf.zeros(tf.shape(label)[2:])
     total, on_label = _run(_ctc, blank, tf.transpose(label, [1, 0, 2]), length, labels, labels_length)
     return _to_loss(total, broken), tf.transpose(on_label, [1, 0, 2])
@@ -119,7 +130,7 @@ def _run(
     """Runs a recursion on scores [S,B,U+1]. Gives the log-likelihood [B], then its outputs [S,B,U+1]."""
     most, batch, places = tf.unstack(tf.shape(label))
     size = batch * places
-    rounded_steps, rounded_size = _round_up(most, least=64), _round_up(size, least=256)
+    rounded_steps, rounded_size = round_up(most, least=64), round_up(size, least=256)
 
     def scores(values: tf.Tensor) -> tf.Tensor:
         return _grow(_grow(tf.reshape(tf.stop_gradient(values), [most, size]), 1, rounded_size), 0, rounded_steps)
@@ -162,10 +173,8 @@ def _sweep(
 def _scores_at(step: tf.Tensor, blank: tf.Tensor, label: tf.Tensor, lanes: _Lanes) -> tuple[tf.Tensor, tf.Tensor]:
     """The comparisons also remove NaN, which would spread to the next row."""
     blank, label = tf.gather(blank, step), tf.gather(label, step)
-    has_label = lanes.place < lanes.labels_length
-    return tf.where(blank > IMPOSSIBLE, blank, IMPOSSIBLE), tf.where(
-        has_label & (label > IMPOSSIBLE), label, IMPOSSIBLE
-    )
+    has_label = (lanes.place < lanes.labels_length) & (label > IMPOSSIBLE)
+    return tf.where(blank > IMPOSSIBLE, blank, IMPOSSIBLE), tf.where(has_label, label, IMPOSSIBLE)
 
 
 def _to_loss(total: tf.Tensor, broken: tf.Tensor) -> tf.Tensor:
@@ -197,8 +206,3 @@ def _grow(values: tf.Tensor, axis: int, size: tf.Tensor, filler: float = 0.0) ->
     shape = tf.unstack(tf.shape(values))
     shape[axis] = size - shape[axis]
     return tf.concat([values, tf.fill(shape, filler)], axis)
-
-
-def _round_up(size: tf.Tensor, *, least: int) -> tf.Tensor:
-    grid = tf.constant([least << power for power in range(22)])
-    return tf.reduce_min(tf.where(grid >= size, grid, tf.int32.max))

@@ -18,9 +18,9 @@ class Objective:
     def __init__(self, loss: Any, weights: Any = None) -> None:
         self.loss, self.weights = loss, weights
         self.by_name = dict(loss) if isinstance(loss, Mapping) else {"": loss}
-        self.factors = dict(weights) if isinstance(weights, Mapping) else dict.fromkeys(self.by_name, weights)
         if isinstance(weights, Sequence):
             raise ConfigError("`loss_weights` must be a dict with the keys of `loss`, not a list.")
+        self.factors = dict(weights) if isinstance(weights, Mapping) else dict.fromkeys(self.by_name, weights)
         for name in self.factors.keys() - self.by_name.keys():
             raise ConfigError(f"`loss_weights` names '{name}', which is not in `loss`. {suggest(name, self.by_name)}")
         for name, each in self.by_name.items():
@@ -43,10 +43,8 @@ class Objective:
             counted &= losses != float("inf")
         total = 0.0
         for name, losses in rows.items():
-            factor = self.factors.get(name)
-            total += tf.reduce_sum(tf.where(counted, losses, 0.0) * y_true["weight"]) * (
-                1 if factor is None else factor
-            )
+            factor = 1 if self.factors.get(name) is None else self.factors[name]
+            total += tf.reduce_sum(tf.where(counted, losses, 0.0) * y_true["weight"]) * factor
         mean = total / tf.maximum(tf.reduce_sum(tf.cast(counted, tf.float32)), 1.0)
         return mean, {"counted": counted, **{f"{name}_loss": losses for name, losses in rows.items() if name}}
 

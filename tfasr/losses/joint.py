@@ -1,0 +1,130 @@
+"""The transducer's joint network over chosen nodes of the lattice, a chunk at a time.
+
+The matrix products are plain ops, which are the fastest on a CPU. The passes over their logits are fused by XLA,
+and chunk sizes are powers of two so that it compiles a few times only.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfasr.losses.lattice import IMPOSSIBLE, round_up
+
+# A chunk is about this fraction of the lattice, within bounds: large enough to hide the loop's overhead, and small
+# enough that little of the work is filler. The backward pass has fewer nodes.
+_FORWARD_CHUNKS, _BACKWARD_CHUNKS = 128, 256
+_MIN_CHUNK_NODES = 256
+_MAX_CHUNK_FLOATS = 2**24
+# One chunk's single-threaded ops overlap with the others' products.
+_PARALLEL_CHUNKS = 4
+
+_LOGITS, _LABELS, _WEIGHTS = tf.TensorSpec([None, None]), tf.TensorSpec([None], tf.int32), tf.TensorSpec([None])
+
+
+class Joint:
+    """Takes (frames, predictions, kernel, bias) and `next_labels`. A node indexes the flattened [B,T,U+1] lattice."""
+
+    def __init__(self, inputs: tuple[tf.Tensor, ...], labels: tf.Tensor, dtype: str) -> None:
+        frames, predictions, kernel, self.bias = map(tf.stop_gradient, inputs)
+        self.shapes = [tf.shape(each) for each in inputs]
+        self.frame_count, self.place_count = tf.shape(frames)[1], tf.shape(predictions)[1]
+        self.frames, self.predictions = (tf.reshape(each, [-1, tf.shape(kernel)[0]]) for each in (frames, predictions))
+        self.kernel = tf.cast(kernel, dtype)
+        # This fails on a label outside the vocabulary, which XLA would silently clamp.
+        self.labels = tf.gather(tf.range(tf.size(self.bias)), tf.reshape(labels, [-1]))
+
+    def scores(self, chosen: tf.Tensor) -> list[tf.Tensor]:
+        """The log-probabilities [B,T,U+1] of the blank and of the next label, IMPOSSIBLE where not `chosen`."""
+        chunks = _Chunks(chosen, self.kernel, _FORWARD_CHUNKS)
+
+        def add_chunk(index: tf.Tensor, nodes: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+            frame, place = self._locate(nodes)
+            found = _exit_scores(self._logits(self._hidden(frame, place)), tf.gather(self.labels, place))
+            return tf.tensor_scatter_nd_update(scores, [[index]], found[None])
+
+        scores = chunks.fold(add_chunk, tf.zeros([tf.shape(chunks.nodes)[0], 2, chunks.size]))
+        return [tf.where(chosen, chunks.to_lattice(each), IMPOSSIBLE) for each in tf.unstack(scores, axis=1)]
+
+    def gradients(self, chosen: tf.Tensor, by_blank: tf.Tensor, by_label: tf.Tensor) -> list[tf.Tensor]:
+        """The gradients for the four inputs of `-(by_blank * blank + by_label * label)`, summed where `chosen`."""
+        chunks = _Chunks(chosen, self.kernel, _BACKWARD_CHUNKS)
+        all_weights = [tf.reshape(each, [-1]) for each in (by_blank, by_label)]
+        transposed = tf.transpose(self.kernel)  # once, as `transpose_b` slows every product
+
+        def add_chunk(index: tf.Tensor, nodes: tf.Tensor, sums: tuple) -> tuple:
+            frame, place = self._locate(nodes)
+            hidden = self._hidden(frame, place)
+            weights = (tf.where(chunks.real(index), tf.gather(each, nodes), 0.0) for each in all_weights)
+            of_logits = _logits_gradient(self._logits(hidden), tf.gather(self.labels, place), *weights)
+            rounded = tf.cast(of_logits, hidden.dtype)
+            of_sum = tf.cast(tf.raw_ops.TanhGrad(y=hidden, dy=tf.matmul(rounded, transposed)), tf.float32)
+            return (
+                tf.tensor_scatter_nd_add(sums[0], frame[:, None], of_sum),
+                tf.tensor_scatter_nd_add(sums[1], place[:, None], of_sum),
+                sums[2] + tf.cast(tf.matmul(hidden, rounded, transpose_a=True), tf.float32),
+                sums[3] + tf.reduce_sum(of_logits, 0),
+            )
+
+        zeros = (tf.zeros_like(each, tf.float32) for each in (self.frames, self.predictions, self.kernel, self.bias))
+        sums = chunks.fold(add_chunk, tuple(zeros))
+        return [tf.reshape(total, shape) for total, shape in zip(sums, self.shapes, strict=True)]
+
+    def _locate(self, nodes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each node's row in `frames` and in `predictions`."""
+        frame = nodes // self.place_count
+        return frame, frame // self.frame_count * self.place_count + nodes % self.place_count
+
+    def _hidden(self, frame: tf.Tensor, place: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.tanh(tf.gather(self.frames, frame) + tf.gather(self.predictions, place)), self.kernel.dtype)
+
+    def _logits(self, hidden: tf.Tensor) -> tf.Tensor:
+        return tf.nn.bias_add(tf.cast(tf.matmul(hidden, self.kernel), tf.float32), self.bias)
+
+
+class _Chunks:
+    """The chosen nodes, in order, as `nodes` [chunks,size]. XLA needs one size, so node 0 fills what is left."""
+
+    def __init__(self, chosen: tf.Tensor, kernel: tf.Tensor, parts: int) -> None:
+        total = tf.size(chosen)
+        most = _MAX_CHUNK_FLOATS // 2 // tf.reduce_max(tf.shape(kernel))  # rounding up may double it
+        self.size = round_up(tf.minimum(total // parts, most), least=_MIN_CHUNK_NODES)
+        flags = tf.cast(tf.reshape(chosen, [-1]), tf.int32)
+        rank = tf.cumsum(flags) * flags - 1  # -1 is dropped
+        nodes = tf.math.unsorted_segment_sum(tf.range(total), rank, (total // self.size + 1) * self.size)
+        self.nodes = tf.reshape(nodes, [-1, self.size])
+        self._count, self._rank = tf.reduce_sum(flags), tf.reshape(rank, tf.shape(chosen))
+
+    def real(self, index: tf.Tensor) -> tf.Tensor:
+        """bool [size]: where a chunk is not filler."""
+        return index * self.size + tf.range(self.size) < self._count
+
+    def to_lattice(self, values: tf.Tensor) -> tf.Tensor:
+        """[chunks,size] to [B,T,U+1], valid at the chosen nodes."""
+        return tf.gather(tf.reshape(values, [-1]), tf.maximum(self._rank, 0))
+
+    def fold(self, add_chunk: Callable, result: Any) -> Any:
+        """Repeats `result = add_chunk(index, nodes, result)` over the chunks that hold a chosen node."""
+
+        def body(index: tf.Tensor, result: Any) -> tuple:
+            moved = add_chunk(index, tf.gather(self.nodes, index), result)
+            return index + 1, tf.nest.map_structure(lambda new, old: tf.ensure_shape(new, old.shape), moved, result)
+
+        return tf.while_loop(
+            lambda index, _: index * self.size < self._count, body, (0, result), parallel_iterations=_PARALLEL_CHUNKS
+        )[1]
+
+
+@tf.function(input_signature=[_LOGITS, _LABELS], jit_compile=True, autograph=False)
+def _exit_scores(logits: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
+    """[2,K]: the log-probabilities of the blank and of `label`, from logits [K,V]."""
+    top = tf.reduce_max(logits, 1)
+    total = tf.reduce_sum(tf.exp(logits - top[:, None]), 1)
+    return tf.stack([logits[:, 0], tf.gather(logits, label, batch_dims=1)]) - top - tf.math.log(total)
+
+
+@tf.function(input_signature=[_LOGITS, _LABELS, _WEIGHTS, _WEIGHTS], jit_compile=True, autograph=False)
+def _logits_gradient(logits: tf.Tensor, label: tf.Tensor, by_blank: tf.Tensor, by_label: tf.Tensor) -> tf.Tensor:
+    token = tf.range(tf.shape(logits)[1])
+    taken = tf.where(token == 0, by_blank[:, None], 0.0) + tf.where(token == label[:, None], by_label[:, None], 0.0)
+    return tf.nn.softmax(logits) * (by_blank + by_label)[:, None] - taken
