@@ -85,6 +85,7 @@ class SavableModel(keras.Model):
         that match are copied, the rest are listed, and the optimizer is left alone.
         """
         groups, strict = weights.read_groups(filepath), not (by_name or skip_mismatch)
+        check_version(int(groups.get("", {}).get("format_version", FORMAT_VERSION)), str(filepath))
         if not self.built:
             self.make()
         report = weights.assign_groups(self, groups, source=str(filepath), strict=strict)
@@ -220,7 +221,7 @@ class SavableModel(keras.Model):
             logger.warning("The model is not compiled. To go on training, call compile() and then load_weights().")
             return
         every, options = self.weights, dict(config["options"])
-        slotted = [every[index] for index in config.get("slotted", ())] or self.trainable_weights
+        slotted = [every[index] for index in config["slotted"]]
         if config["undecayed"]:
             optimizer.exclude_from_weight_decay([slotted[index] for index in config["undecayed"]])
         if options["jit_compile"] == "step" and self.distribute_strategy.num_replicas_in_sync > 1:

@@ -1,0 +1,117 @@
+"""What an earlier release stored opens, whole, in this one. What a later one stored is refused in plain words."""
+
+import json
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import tfasr
+from tests.stored.make import MODELS, NEURAL_LMS, frames_of, lm_score
+from tests.support import RATE, TEXTS
+from tfasr.errors import TfasrError
+
+FOLDERS = sorted(Path(__file__).parent.glob("v[0-9]*"))
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def stored(request, tmp_path, monkeypatch):
+    """Enters a copy of one release's files, and gives what they gave then."""
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_shards_hold_their_clips(stored, tones):
+    originals = {each.id: each for each in tfasr.Manifest.read(tones)}
+    shards = tfasr.Manifest.read("shards")
+    assert sorted(shards.texts) == sorted(TEXTS)
+    for clip in shards:
+        np.testing.assert_array_equal(clip.load(RATE), originals[clip.id].load(RATE))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_gives_the_same_frames(stored, name):
+    np.testing.assert_allclose(frames_of(tfasr.load(name)), stored["frames"][name], atol=2e-3)
+
+
+@pytest.mark.parametrize("name", ["ctc.keras", "transducer.keras", "transducer.tflite", "transducer.onnx"])
+def test_a_model_or_export_still_knows_its_training_set(stored, tones, name):
+    paths = [each.audio_filepath for each in tfasr.Manifest.read(tones)]
+    assert [each.text for each in tfasr.Recognizer(name).transcribe(paths)] == TEXTS
+
+
+def test_a_model_keeps_its_beam_and_language_model(stored):
+    model = tfasr.load("ctc.keras")
+    assert model.beam_size == 8
+    assert "\\2-grams:" in Path(model.decoding.lm).read_text()
+
+
+def test_weights_fit_a_new_model(stored):
+    model = tfasr.load("transducer.keras")
+    weights = model.get_weights()
+    model.set_weights([np.zeros_like(each) for each in weights])
+    model.load_weights("transducer.weights.h5")
+    np.testing.assert_equal(model.get_weights(), weights)
+
+
+@pytest.mark.parametrize("name", NEURAL_LMS)
+def test_a_neural_lm_gives_the_same_score(stored, name):
+    assert lm_score(name, tfasr.load("transducer.keras").tokenizer) == pytest.approx(stored["lm_scores"][name], 1e-4)
+
+
+def test_a_run_resumes_from_its_config_and_checkpoint(stored, caplog):
+    assert tfasr.training.train("run/config.yaml").step == stored["last_step"]
+    assert "Resuming from step" in caplog.text
+    assert "Changed since" not in caplog.text
+    history = [json.loads(line) for line in Path("run/history.jsonl").read_text().splitlines()]
+    assert history == [pytest.approx(row, rel=1e-2) for row in stored["history"]]
+
+
+def in_member(member):
+    def raise_version(path):
+        with zipfile.ZipFile(path) as archive:
+            contents = {name: archive.read(name) for name in archive.namelist()}
+        contents[member] = re.sub(rb'("format_version": )\d', rb"\g<1>9", contents[member])
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, content in contents.items():
+                archive.writestr(name, content)
+
+    return raise_version
+
+
+def in_bytes(before):
+    return lambda path: path.write_bytes(re.sub(b"(" + before + rb")\d", rb"\g<1>9", path.read_bytes()))
+
+
+def in_weights(path):
+    with h5py.File(path, "r+") as file:
+        file["vars/format_version"][()] = 9
+
+
+def resume(_):
+    tfasr.training.train("run/config.yaml")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "raise_version", "use"),
+    [
+        ("ctc.keras", in_member("config.json"), tfasr.load),
+        ("*.weights.h5", in_weights, lambda path: tfasr.load("transducer.keras").load_weights(path)),
+        ("*.tflite", in_bytes(b'"format_version": '), tfasr.Recognizer),
+        ("*.onnx", in_bytes(b'"format_version": '), tfasr.Recognizer),
+        ("lstm.*", in_bytes(rb'version\\": '), lambda path: lm_score(path, tfasr.load("transducer.keras").tokenizer)),
+        ("run/config.yaml", in_bytes(b"version: "), resume),
+        ("run/checkpoints/*", in_member("training_state.json"), resume),
+        ("shards/manifest.jsonl", in_bytes(b"shard_v"), resume),
+    ],
+    ids=["model", "weights", "litert", "onnx", "neural LM", "config", "checkpoint", "shards"],
+)
+def test_a_newer_version_is_refused(stored, pattern, raise_version, use):
+    (path,) = Path().glob(pattern)
+    raise_version(path)
+    with pytest.raises(TfasrError, match=rf"(?is){re.escape(path.name)}.*upgrade"):
+        use(path)
