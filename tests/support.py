@@ -80,7 +80,9 @@ def rows_of(pair, rows):
 def dataset_of(batches):
     spec = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * x.ndim, tf.as_dtype(x.dtype)), batches[0])
     dataset = tf.data.Dataset.from_generator(lambda: iter(batches), output_signature=spec)
-    return dataset.apply(tf.data.experimental.assert_cardinality(len(batches)))
+    options = tf.data.Options()
+    options.autotune.enabled = False  # dropping an iterator would wait for the tuner to wake
+    return dataset.apply(tf.data.experimental.assert_cardinality(len(batches))).with_options(options)
 
 
 def values(variables):

@@ -2,6 +2,7 @@
 
 import keras
 import pytest
+import tensorflow as tf
 
 from tests.support import mine, tiny_model
 from tfasr import keras_private
@@ -38,3 +39,26 @@ def test_optimizer_internals():
     assert keras_private.undecayed(optimizer, weights) == [1]
     assert keras_private.rate_of(optimizer) is schedule
     assert [slot.name for slot in keras_private.adam_slots(optimizer, weights[1])] == ["bias_momentum", "bias_velocity"]
+
+
+def test_keras_decays_and_updates_through_the_methods_that_are_replaced():
+    class Recording(keras_private.DecayInUpdateStep, keras.optimizers.SGD):
+        def shared_terms(self, learning_rate):
+            return {"rate": learning_rate}
+
+        def update_step(self, gradient, variable, terms):
+            seen.append((list(terms), self.decays(variable)))
+
+    seen, weights = [], [keras.Variable([1.0], name="kernel"), keras.Variable([1.0], name="bias")]
+    optimizer = Recording(0.5, weight_decay=0.5)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    optimizer.apply([tf.ones(1)] * 2, weights)
+    assert seen == [(["rate"], True), (["rate"], False)]
+    assert weights[0].numpy() == 1, "Keras has decayed the weight by itself"
+
+
+def test_keras_takes_an_epochs_length_from_what_is_declared(two_replicas):
+    dataset = two_replicas.distribute_datasets_from_function(lambda _: tf.data.Dataset.range(6))
+    assert dataset.cardinality == 6
+    keras_private.declare_steps(dataset, 3)
+    assert dataset.cardinality == 3

@@ -45,6 +45,11 @@ def rate_of(optimizer: keras.optimizers.Optimizer) -> Any:
     return optimizer._learning_rate
 
 
+def declare_steps(distributed_dataset: Any, steps: int) -> None:
+    """Tells Keras an epoch's length. TensorFlow would count a step once for each of a worker's replicas."""
+    distributed_dataset._cardinality = steps
+
+
 def layers_by_key(model: keras.Model) -> dict[str, keras.layers.Layer]:
     """Each layer by its group in a Keras weights file, parents first. Keys come from attribute and class names."""
     found: dict[str, keras.layers.Layer] = {}

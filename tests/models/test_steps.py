@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfasr
-from tests.support import HOP, Mine, assert_close, batch, dataset_of, mine, rows_of, values
+from tests.support import HOP, RATE, TOKENIZER, Mine, assert_close, batch, dataset_of, mine, rows_of, values
 from tfasr.errors import ConfigError, DataError, ModelError
 from tfasr.models.saving import precision_scope
 from tfasr.optimization import update
@@ -373,3 +373,19 @@ def test_a_wrong_batch_is_told_what_was_expected(part, changes, message):
         model.train_on_batch(*pair)
     with pytest.raises(DataError, match=message):
         model.fit(dataset_of([tuple(pair)]), verbose=0)
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize("layer", [keras.layers.Dropout, keras.layers.GaussianNoise, tfasr.layers.Dropout])
+def test_random_layers_draw_anew_on_each_replica_and_step(two_replicas, layer, jit_compile):
+    with two_replicas.scope():
+        model = Mine(TOKENIZER, sample_rate=RATE)
+        model.dropout = layer(0.5)
+        model.compile(SGD(0.0), jit_compile=jit_compile, metrics=[tfasr.metrics.Logits()])
+    twins, seen = rows_of(batch(), [0, 0]), []
+    for _ in range(2):
+        model.train_on_batch(*twins)
+        seen.extend(np.array(model.named_metrics["logits"].result()))
+    assert len({row.tobytes() for row in seen}) == len(seen) == 4
+    seeds = model.dropout.seed_generator.state.value
+    assert_close(*([each] for each in values(two_replicas.experimental_local_results(seeds))), tolerance=0)

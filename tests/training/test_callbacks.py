@@ -177,7 +177,7 @@ def test_a_checkpoint_that_lost_its_last_bytes_falls_back(lost, tmp_path):
 @pytest.mark.parametrize(("folder", "keep", "best"), [("old", 3, 1), ("new", 3, 1), ("old", 2, 2)])
 def test_going_back_makes_the_best_model_that_of_the_kept_past(folder, keep, best, tmp_path):
     def run(run_dir, scores, **options):
-        model, ema, averages = quick(), training.MovingAverage(0.5), []
+        model, ema, averages = quick(), training.MovingAverage(decay=0.5), []
         note = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: averages.append(ema.get_state()["averages"]))
         saver = training.Checkpoints(run_dir, monitor="val_loss", parts=[ema], using=ema.swapped_in, keep=keep)
         start = saver.restore(model, **options).epoch
@@ -204,7 +204,7 @@ def test_unlike_scores_are_not_compared_and_the_old_best_is_set_aside(change, tm
 
 
 def test_the_restored_best_weights_are_the_averaged_ones_that_were_scored():
-    model, ema = quick(), training.MovingAverage(0.9)
+    model, ema = quick(), training.MovingAverage(decay=0.9)
     stopping = training.EarlyStopping("val_loss", restore_best_weights=True, using=ema.swapped_in)
     validation = training.Validation({"": DATA}, using=ema.swapped_in)
     model.fit(DATA, epochs=2, callbacks=[ema, validation, stopping], verbose=0)
@@ -258,7 +258,7 @@ def test_a_run_interrupted_at_any_batch_resumes_exactly(replicas, tones, tmp_pat
     def run(run_dir, replicas, seed=0, stop_after=None):
         with (two_replicas if replicas == 2 else tf.distribute.get_strategy()).scope():
             model = compiled(seed, accumulate_steps=2, dropout=0.3 * same_devices)
-        parts = [training.MovingAverage(0.5), training.History(run_dir / "history.jsonl")]
+        parts = [training.MovingAverage(decay=0.5), training.History(run_dir / "history.jsonl")]
         saver = training.Checkpoints(run_dir, parts=parts)
         position = saver.restore(model)
         stop = keras.callbacks.LambdaCallback(
@@ -287,7 +287,7 @@ def test_checkpoints_by_steps_or_minutes(tmp_path):
 
 
 def test_validation_sees_the_moving_average_and_the_live_weights_return():
-    model, ema, seen = compiled(), training.MovingAverage(0.2), []
+    model, ema, seen = compiled(), training.MovingAverage(decay=0.2), []
     expected = model.get_weights()
     record = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: seen.append(model.get_weights()))
     validation = training.Validation({"": DATA}, using=ema.swapped_in)

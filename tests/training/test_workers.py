@@ -8,13 +8,16 @@ import socket
 import subprocess
 import sys
 import time
+import warnings
+from unittest import mock
 
 import keras
 import pytest
 
 import tfasr
-from tests.support import ROOT, assert_close, batch, dataset_of, mine, write_recipe
+from tests.support import RATE, ROOT, TEXTS, TOKENIZER, assert_close, batch, dataset_of, mine, write_recipe
 from tfasr import storage
+from tfasr.corpora import Utterance
 
 
 @pytest.fixture
@@ -37,8 +40,8 @@ def launch():
         process.communicate()
 
 
-def plain_fit(folder, scope=contextlib.nullcontext):
-    """A user's own pipeline, with uneven batches and a NaN on the second worker."""
+def plain_fit(folder, tones, scope=contextlib.nullcontext):
+    """A user's own pipeline, with uneven batches and a NaN on the second worker, and then `make_dataset`."""
     pairs = [batch(4, 0), batch(1, 1), batch(4, 2, poisoned_row=3), batch(3, 3), batch(3, 4), batch(2, 5)]
     with scope():
         model = mine()
@@ -47,27 +50,54 @@ def plain_fit(folder, scope=contextlib.nullcontext):
     held_out = dataset_of(pairs[:2])
     saver = tfasr.training.Checkpoints(f"{folder}/run", monitor="val_cer")
     history = model.fit(dataset_of(pairs), validation_data=held_out, callbacks=[saver], verbose=0).history
+
+    options = {"sample_rate": RATE, "batch_size": 8}
+    with (
+        warnings.catch_warnings(),
+        mock.patch.object(Utterance, "read", autospec=True, side_effect=Utterance.read) as read,
+    ):
+        warnings.filterwarnings("error", ".*ran out of data")
+        model.fit(tfasr.make_dataset(tones, TOKENIZER, training=True, **options), epochs=2, verbose=0)
+        read.reset_mock()
+        corpus_rows = model.predict(tfasr.make_dataset(tones, TOKENIZER, **options), verbose=0).tolist()
     model.save(f"{folder}/model.keras")
-    return {
+    found = {
         "logs": {k: v[0] for k, v in history.items() if k != "loss" and k != "cer"},
         "rows": model.predict(held_out, verbose=0).tolist(),
+        "corpus_rows": corpus_rows,
+        "one_batch": model.predict_on_batch(pairs[0]).tolist(),
         "skipped": model.skipped_steps,
     }
+    return found, sorted({call.args[0].id for call in read.call_args_list})
 
 
-def test_plain_fit_on_two_workers_equals_one_device(launch, tmp_path):
+@pytest.mark.parametrize("devices", [1, 2])
+def test_plain_fit_on_two_workers_equals_one_device(launch, tones, tmp_path, devices):
     script = f"""
 import json, tensorflow as tf
+from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
+
+# Left alone, a worker takes several GPUs but never several CPUs.
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * {devices})
+CollectiveAllReduceExtended._initialize_local_devices = lambda self, resolver, worker: (
+    tuple(f"{{worker}}/device:CPU:{{index}}" for index in range({devices})), "CPU"
+)
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
+assert strategy.num_replicas_in_sync == 2 * {devices}
 from tests.training.test_workers import plain_fit
-print(json.dumps(plain_fit("{tmp_path}/worker" + str(strategy.cluster_resolver.task_id), strategy.scope)))
+print(json.dumps(plain_fit("{tmp_path}/worker" + str(strategy.cluster_resolver.task_id), "{tones}", strategy.scope)))
 """
-    workers, expected = launch("-c", script), plain_fit(tmp_path)
+    workers, (expected, all_clips), shares = launch("-c", script), plain_fit(tmp_path, tones), []
     for worker in workers:
         output, errors = worker.communicate(timeout=300)
         assert worker.returncode == 0, errors
-        assert json.loads(output) == {**expected, "logs": pytest.approx(expected["logs"], rel=1e-5)}
+        found, clips = json.loads(output)
+        assert found == {**expected, "logs": pytest.approx(expected["logs"], rel=1e-5)}
+        shares.append(clips)
     assert (expected["skipped"], len(expected["rows"])) == (1, 5)
+    assert [truth for truth, _, _ in expected["corpus_rows"]] == TEXTS
+    assert (sorted(shares[0] + shares[1]), len(shares[0])) == (all_clips, 6)
     assert_close(*(tfasr.load(folder / "model.keras").get_weights() for folder in (tmp_path, tmp_path / "worker0")))
     assert not (tmp_path / "worker1").exists()
 

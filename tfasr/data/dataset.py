@@ -1,5 +1,6 @@
 """The `tf.data` pipeline."""
 
+import functools
 import itertools
 import math
 import os
@@ -9,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from tfasr import storage
+from tfasr import keras_private, storage
 from tfasr.config.data import Augmentation
 from tfasr.corpora import Manifest, Utterance
 from tfasr.data.augmentation import Augmenter
@@ -181,29 +182,31 @@ class Batches:
             samples = self._augmenter(samples, random, pad=pad)
         return utterance.id, utterance.text, samples
 
-    def epochs(self) -> tf.data.Dataset:
-        """A dataset that gives the next epoch each time it is iterated over."""
+    def epoch_numbers(self) -> tf.data.Dataset:
+        """The numbers of an epoch's batches: those of the next epoch each time that it is iterated over."""
         counter = itertools.count()
 
         def numbers(_: tf.Tensor) -> tf.data.Dataset:
             first = tf.numpy_function(lambda: np.int64(next(counter) * len(self)), [], tf.int64)
             return tf.data.Dataset.range(len(self)).map(lambda position: position + tf.reshape(first, ()))
 
-        dataset = tf.data.Dataset.range(1).flat_map(numbers).apply(tf.data.experimental.assert_cardinality(len(self)))
-        return self.read(dataset)
+        return tf.data.Dataset.range(1).flat_map(numbers).apply(tf.data.experimental.assert_cardinality(len(self)))
 
     def spread(self, numbers: tf.data.Dataset, strategy: tf.distribute.Strategy) -> Any:
         """The batches with these numbers, divided among the replicas. Each worker reads only its own parts."""
-        if strategy.num_replicas_in_sync == 1:
+        parts = strategy.num_replicas_in_sync
+        if parts == 1:
             return self.read(numbers)
 
         def own_parts(context: tf.distribute.InputContext) -> tf.data.Dataset:
-            local = context.num_replicas_in_sync // context.num_input_pipelines
-            first = context.input_pipeline_id * local
-            return self.read(numbers, own=range(first, first + local), parts=context.num_replicas_in_sync)
+            # By turns, as `tf.distribute` deals out any other dataset.
+            own = range(context.input_pipeline_id, parts, context.num_input_pipelines)
+            return self.read(numbers, own=own, parts=parts)
 
         on_host = tf.distribute.InputOptions(experimental_fetch_to_device=False)
-        return strategy.distribute_datasets_from_function(own_parts, on_host)
+        dataset = strategy.distribute_datasets_from_function(own_parts, on_host)
+        keras_private.declare_steps(dataset, int(numbers.cardinality()))
+        return dataset
 
     def read(self, numbers: tf.data.Dataset, *, own: range = range(1), parts: int = 1) -> tf.data.Dataset:
         """The batches with these numbers, in that order: each cut into `parts`, of which only `own` are given."""
@@ -221,12 +224,13 @@ class Batches:
         self._shards.capacity = max(self._shards.capacity, 2 * len(own) + 1)
         if len(own) > 1:
             numbers = numbers.flat_map(lambda number: tf.data.Dataset.from_tensors(number).repeat(len(own)))
-        pairs = tf.data.Dataset.zip(numbers, tf.data.Dataset.range(own.start, own.stop).repeat())
+        pairs = tf.data.Dataset.zip(numbers, tf.data.Dataset.range(own.start, own.stop, own.step).repeat())
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
-        options.experimental_warm_start = (
-            False  # Keras makes iterators that it never uses; they must not use up an epoch
-        )
+        # Keras makes iterators that it never uses; they must not use up an epoch.
+        options.experimental_warm_start = False
+        # Nothing here is tuned, and dropping an iterator waits for the tuner to wake: up to a minute an epoch.
+        options.autotune.enabled = False
         remote = storage.is_remote(self.utterances[0].audio_filepath)
         readers = 16 if remote else min(max((os.cpu_count() or 1) // 2, 2), 16)
         return pairs.map(load, num_parallel_calls=readers, deterministic=True).prefetch(2).with_options(options)
@@ -240,8 +244,9 @@ def make_dataset(
     Its `dropped` attribute lists the clips that were left out.
     """
     batches = Batches(manifest, tokenizer, **options)
-    dataset = batches.epochs()
-    dataset.dropped = batches.dropped.reasons
+    numbers = batches.epoch_numbers()
+    dataset = batches.read(numbers)
+    dataset.dropped, dataset.spread = batches.dropped.reasons, functools.partial(batches.spread, numbers)
     return dataset
 
 

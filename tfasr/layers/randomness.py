@@ -1,5 +1,7 @@
 """Layers that are random in training. Their state is a counter, so a checkpoint restores it exactly."""
 
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
@@ -9,15 +11,36 @@ import tensorflow as tf
 from tfasr.config.encoders import SpecAugmentSettings
 
 _COLUMNS = 61  # a prime, so that no pattern lines up with a layer's width
+_REPLICA_STRIDE = 100_003  # far from the small seeds that users give their layers
 
 
 def next_seed(generator: keras.random.SeedGenerator) -> tf.Tensor:
-    """A fresh int32 [2] seed for TensorFlow's stateless ops, different on each replica."""
-    seed = tf.cast(generator.next(), tf.int32)
+    """A fresh int32 [2] seed for TensorFlow's stateless ops."""
+    return tf.cast(generator.next(), tf.int32)
+
+
+def seed_states(model: keras.layers.Layer) -> list[keras.Variable]:
+    """The state of every random layer, Keras' own included."""
+    weights = set(map(id, model.weights))
+    return [variable for variable in model.variables if id(variable) not in weights]
+
+
+@contextlib.contextmanager
+def replica_seeds(model: keras.layers.Layer) -> Iterator[None]:
+    """Inside, random layers draw differently on each replica. Outside, the seeds agree, so a checkpoint needs one."""
     replica = tf.distribute.get_replica_context()
-    if replica is None or replica.num_replicas_in_sync == 1:
-        return seed
-    return seed + tf.stack([tf.cast(replica.replica_id_in_sync_group, tf.int32), 0])
+    states = seed_states(model) if replica.num_replicas_in_sync > 1 else []
+
+    def shift(sign: int) -> None:
+        for state in states:
+            offset = tf.stack([sign * _REPLICA_STRIDE * replica.replica_id_in_sync_group, 0])
+            state.assign(state.value + tf.cast(offset, state.dtype))
+
+    shift(1)
+    try:
+        yield
+    finally:
+        shift(-1)
 
 
 class Dropout(keras.layers.Layer):
@@ -47,11 +70,14 @@ class Dropout(keras.layers.Layer):
 
 
 class SpecAugment(keras.layers.Layer):
-    """Zeroes random bands and spans of features [B,T,F] (Park et al., 2019). Spans scale with each row's length."""
+    """Zeroes random bands and spans of features [B,T,F] (Park et al., 2019). Spans scale with each row's length.
 
-    def __init__(self, settings: SpecAugmentSettings | None = None, **kwargs: Any) -> None:
-        super().__init__(dtype="float32", **kwargs)
-        self.settings = settings or SpecAugmentSettings()
+    `settings` has the keys of a recipe's `spec_augment`.
+    """
+
+    def __init__(self, *, settings: SpecAugmentSettings | Mapping[str, Any] | None = None, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})
+        self.settings = SpecAugmentSettings.parse(settings or {}, source="SpecAugment")
         self.seed_generator = keras.random.SeedGenerator()
         self.built = True
 
@@ -67,6 +93,9 @@ class SpecAugment(keras.layers.Layer):
         bands = self._kept(settings.frequency_masks, widest_band, all_bins, bins)
         spans = self._kept(settings.time_masks, length * settings.time_fraction, length, tf.shape(features)[1])
         return features * bands[:, None, :] * spans[:, :, None]
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "settings": self.settings.to_dict()}
 
     def _warped(self, features: tf.Tensor) -> tf.Tensor:
         """Slides each row's bands smoothly up or down, as another vocal tract would. The outermost stay."""

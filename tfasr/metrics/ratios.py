@@ -12,8 +12,6 @@ from tfasr.metrics.base import BatchMetric, Tensors, real_rows
 
 
 class Ratio(BatchMetric):
-    _direction = "down"  # how Keras' callbacks know that lower is better
-
     def __init__(self, *, name: str | None = None) -> None:
         super().__init__(name=name)
         self.total = self.add_variable(shape=(), initializer="zeros", name="total")

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -11,17 +11,18 @@ import tensorflow as tf
 
 from tfasr import exporting, storage
 from tfasr.config.decoding import DecodingSettings
+from tfasr.corpora import Manifest
 from tfasr.decoding import Emissions, ctc_greedy
 from tfasr.errors import ConfigError
+from tfasr.layers.randomness import replica_seeds
 from tfasr.losses import CTC
 from tfasr.losses.objective import Objective
 from tfasr.metrics.collection import MetricCollection
-from tfasr.metrics.ratios import Ratio
-from tfasr.models import batches, beams, workers
+from tfasr.models import batches, beams
 from tfasr.models.batches import Tensors
 from tfasr.models.loops import LoopingModel
-from tfasr.optimization import default_optimizer
-from tfasr.optimization.update import Updater, strategy_scope, undo_if_not_finite
+from tfasr.optimization.optimizers import default_optimizer
+from tfasr.optimization.update import Updater, strategy_scope
 from tfasr.tokenizers import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -153,8 +154,7 @@ class BaseModel(LoopingModel):
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         inputs, y_true = batches.unpack(data)
-        self.updater.remember_statistics()
-        with undo_if_not_finite(self._statistics()) as watched:
+        with replica_seeds(self), self.updater.guarding_statistics() as watched:
             loss, y_pred, gradients = self._jitted(self.gradient_step)(inputs, y_true)
             watched += [loss, *gradients]
         loss = tf.cast(loss, tf.float32)
@@ -191,33 +191,7 @@ class BaseModel(LoopingModel):
         y_pred = {**outputs, "counted": y_true["weight"] > 0}
         return self.compute_loss(inputs, y_true, y_pred, training=training), y_pred
 
-    def _statistics(self) -> list[keras.Variable]:
-        """The weights that a forward pass may change by itself, such as BatchNorm's moving statistics."""
-        frozen = {id(weight) for layer in self._all_layers() if not layer.trainable for weight in layer.weights}
-        return [each for each in self.non_trainable_weights if id(each) not in frozen and "float" in each.dtype]
-
-    def _jitted(self, step: Callable[[Tensors, Tensors], Any]) -> Callable[[Tensors, Tensors], Any]:
-        # Keras would drop `jit_compile` under a strategy, so the function is compiled here.
-        if self.jit_compile is not True:
-            return step
-        compiled = tf.function(step, jit_compile=True, autograph=False)
-        return lambda *batch: compiled(*map(batches.without_strings, batch))
-
     # Metrics
-
-    def _distribute(self, metric: keras.metrics.Metric) -> None:
-        """Variables made outside the strategy's scope would count only this worker's rows."""
-        strategy = self.distribute_strategy
-        if all(strategy.extended.variable_created_in_scope(each.value) for each in metric.variables):
-            return
-        if isinstance(metric, Ratio) and len(metric.variables) == 2:
-            with strategy_scope(strategy):
-                metric.renew()
-        elif workers.worker_count(strategy) > 1:
-            raise ConfigError(
-                f"The metric '{metric.name}' would count only this worker's rows. "
-                "Create it inside `with model.distribute_strategy.scope():`."
-            )
 
     def _measure(self, inputs: Tensors, y_true: Tensors, y_pred: Tensors, *, training: bool) -> None:
         metrics = self._metric_collection
@@ -264,7 +238,13 @@ class BaseModel(LoopingModel):
         return getattr(self.recognize, "__func__", None) is not BaseModel.recognize
 
     def export(
-        self, filepath: storage.PathLike, format: str | None = None, *, signatures: Any = None, **options: Any
+        self,
+        filepath: storage.PathLike,
+        format: str | None = None,
+        *,
+        signatures: Any = None,
+        quantize: bool = False,
+        data: Manifest | storage.PathLike | None = None,
     ) -> exporting.ExportReport:
         """Writes a model that needs no tfasr to a path or URL, once it has given the same text as this one.
 
@@ -273,7 +253,8 @@ class BaseModel(LoopingModel):
         `quantize=True` for int8 weights. With `data=`, a corpus, the report has both models' WER on it.
         """
         self.make()
-        return exporting.export(self._servable(), filepath, format=format, signatures=signatures, **options)
+        options: dict[str, Any] = {"format": format, "signatures": signatures, "quantize": quantize, "data": data}
+        return exporting.export(self._servable(), filepath, **options)
 
     def _servable(self) -> exporting.Servable:
-        return exporting.Servable(self.tokenizer, self.sample_rate, self.input_specs, self.recognize)
+        return exporting.Servable(self.tokenizer, self.sample_rate, self.input_specs, self.recognize, self.beam_size)

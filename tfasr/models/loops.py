@@ -1,6 +1,5 @@
 """Where `BaseModel` meets Keras' loops: `fit`, `evaluate`, `predict` and their single-batch forms."""
 
-import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -11,41 +10,14 @@ import tensorflow as tf
 from tfasr import keras_private
 from tfasr.errors import ConfigError, ModelError
 from tfasr.metrics.latest import Outputs
+from tfasr.metrics.ratios import Ratio
 from tfasr.models import fit_checks, workers
-from tfasr.models.batches import Tensors
+from tfasr.models.batches import Tensors, without_strings
 from tfasr.models.runner import Host, StepRunner, plain_data_errors
 from tfasr.models.saving import SavableModel
+from tfasr.models.unalignable import Unalignable
 from tfasr.models.validation import Validation
-from tfasr.optimization.update import Updater
-
-logger = logging.getLogger(__name__)
-
-
-class Unalignable:
-    """Names, once each, the clips whose labels did not fit their frames."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._named: set[str] = set()
-
-    def note(self, y_true: Tensors, counted: tf.Tensor) -> None:
-        left_out = (y_true["weight"] > 0) & ~counted
-        names = y_true["id"] if "id" in y_true else tf.strings.as_string(tf.range(tf.size(counted)))
-
-        def report(names: np.ndarray) -> bool:
-            self.count += len(names)
-            for name in (each.decode() if isinstance(each, bytes) else str(each) for each in names):
-                if name not in self._named:
-                    self._named.add(name)
-                    clip = name if "id" in y_true else f"Row {name} of a batch"
-                    logger.warning("%s is left out of the loss: its labels cannot be aligned to so few frames.", clip)
-            return True
-
-        tf.cond(
-            tf.reduce_any(left_out),
-            lambda: tf.reshape(tf.numpy_function(report, [tf.boolean_mask(names, left_out)], tf.bool), ()),
-            lambda: tf.constant(False),
-        )
+from tfasr.optimization.update import Updater, strategy_scope
 
 
 class _AlreadyStopped(Exception):
@@ -143,9 +115,9 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
         if isinstance(x, tf.data.Dataset | tf.distribute.DistributedDataset):
             kwargs.setdefault("shuffle", False)  # Keras would warn that it ignores its own default
         if "validation_data" in kwargs:
-            kwargs["validation_data"] = self._kept_on_host(kwargs["validation_data"])
+            kwargs["validation_data"] = self._spread(kwargs["validation_data"])
         try:
-            return super().fit(self._kept_on_host(x), *args, **kwargs)
+            return super().fit(self._spread(x), *args, **kwargs)
         except _AlreadyStopped:
             self.history.on_train_begin()  # Keras lists it last, so its turn had not come
             for callback in callbacks:
@@ -156,15 +128,17 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         if not self.compiled:
             self.compile()
-        return super().evaluate(self._kept_on_host(x), *args, **kwargs)
+        return super().evaluate(self._spread(x), *args, **kwargs)
 
     @plain_data_errors()
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         """str [N,3]: each utterance's truth, greedy text and beam text. What is not there is ""."""
-        return _decoded(super().predict(self._kept_on_host(x), *args, **kwargs))
+        return _decoded(super().predict(self._spread(x), *args, **kwargs))
 
     def predict_on_batch(self, x: Any) -> np.ndarray:
-        return _decoded(super().predict_on_batch(x))
+        return _decoded(
+            tf.nest.map_structure(lambda *parts: _concatenated(*parts).numpy(), *self.runner("predict").run(x))
+        )
 
     def train_on_batch(self, *args: Any, return_outputs: bool = False, **kwargs: Any) -> Any:
         """Keras' own. With `return_outputs` it gives `(losses, y_pred)`, the outputs as NumPy arrays."""
@@ -184,9 +158,8 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
         runner = self.runner("predict", force)
 
         def predict_function(batches: list[Any]) -> Any:
-            return tf.nest.map_structure(
-                _concatenated, *(self._rows_of_all_workers(runner.run(each)) for each in batches)
-            )
+            parts = [part for batch in batches for part in self._of_all_workers(runner.run(batch))]
+            return tf.nest.map_structure(_concatenated, *parts)
 
         self.predict_function = predict_function
 
@@ -199,20 +172,45 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
             self._runners.by_step[name] = known = key, StepRunner(self, name, self._host)
         return known[1]
 
-    def _kept_on_host(self, data: Any) -> Any:
-        """Keras would prefetch a dataset onto a TPU, which can hold no text."""
+    def _spread(self, data: Any) -> Any:
+        """`data` divided among the replicas, where Keras would do that badly."""
         strategy = self.distribute_strategy
-        if not isinstance(strategy, tf.distribute.TPUStrategy) or not isinstance(data, tf.data.Dataset):
-            return data
-        return strategy.experimental_distribute_dataset(
-            data, tf.distribute.InputOptions(experimental_fetch_to_device=False)
-        )
+        if workers.worker_count(strategy) > 1 and hasattr(data, "spread"):
+            return data.spread(strategy)  # `make_dataset`'s own way, by which a worker decodes only its share
+        if isinstance(strategy, tf.distribute.TPUStrategy) and isinstance(data, tf.data.Dataset):
+            on_host = tf.distribute.InputOptions(experimental_fetch_to_device=False)  # a TPU can hold no text
+            return strategy.experimental_distribute_dataset(data, on_host)
+        return data
 
     def _forget_traces(self) -> None:
         self._runners.by_step.clear()
 
-    def _all_layers(self) -> list[keras.layers.Layer]:
-        return list(keras_private.layers_by_key(self).values())
+    def _statistics(self) -> list[keras.Variable]:
+        """The weights that a forward pass may change by itself, such as BatchNorm's moving statistics."""
+        layers = keras_private.layers_by_key(self).values()
+        frozen = {id(weight) for layer in layers if not layer.trainable for weight in layer.weights}
+        return [each for each in self.non_trainable_weights if id(each) not in frozen and "float" in each.dtype]
+
+    def _jitted(self, step: Callable[[Tensors, Tensors], Any]) -> Callable[[Tensors, Tensors], Any]:
+        # Keras would drop `jit_compile` under a strategy, so the function is compiled here.
+        if self.jit_compile is not True:
+            return step
+        compiled = tf.function(step, jit_compile=True, autograph=False)
+        return lambda *batch: compiled(*map(without_strings, batch))
+
+    def _distribute(self, metric: keras.metrics.Metric) -> None:
+        """Variables made outside the strategy's scope would count only this worker's rows."""
+        strategy = self.distribute_strategy
+        if all(strategy.extended.variable_created_in_scope(each.value) for each in metric.variables):
+            return
+        if isinstance(metric, Ratio) and len(metric.variables) == 2:
+            with strategy_scope(strategy):
+                metric.renew()
+        elif workers.worker_count(strategy) > 1:
+            raise ConfigError(
+                f"The metric '{metric.name}' would count only this worker's rows. "
+                "Create it inside `with model.distribute_strategy.scope():`."
+            )
 
     def _logged_metrics(self, *, training: bool) -> list[keras.metrics.Metric]:
         of_layers = keras.layers.Layer.metrics.fget(self)
@@ -243,12 +241,13 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
         losses = run(*args, **kwargs)
         return (losses, self.named_metrics[Outputs.default_name].result()) if return_outputs else losses
 
-    def _rows_of_all_workers(self, results: list[Any]) -> Any:
-        rows = tf.nest.map_structure(_concatenated, *results)
+    def _of_all_workers(self, own: list[Any]) -> list[Any]:
+        """Every replica's rows of a batch, in order. `tf.distribute` deals a batch's parts to the workers by turns."""
         if workers.worker_count(self.distribute_strategy) == 1:
-            return rows
-        parts = workers.gather(self.distribute_strategy, _decoded(rows.numpy()).tolist())
-        return tf.reshape(tf.constant([row for part in parts for row in part], tf.string), [-1, rows.shape[1]])
+            return own
+        by_worker = workers.gather(self.distribute_strategy, [_decoded(rows.numpy()).tolist() for rows in own])
+        parts = [part for turn in zip(*by_worker, strict=True) for part in turn]
+        return [tf.reshape(tf.constant(part, tf.string), [-1, own[0].shape[1]]) for part in parts]
 
 
 def _concatenated(*parts: tf.Tensor) -> tf.Tensor:

@@ -158,11 +158,9 @@ class SpeechModel(BaseModel):
         """Each utterance's text, tokens, times and scores, greedy or with a beam as the settings say."""
         settings = settings or self.decoding
         if not settings.beam_size:
-            paths = unbatch(self._run(settings, inputs))
-            # NaN decodes as blanks, so the weights need a look only when nothing was heard.
-            if not any(path.tokens and np.isfinite(path.score) for path in paths):
-                exporting.check_finite(self.encoder.weights + self.head(settings).weights)
-            return [self.describe([best]) for best in paths]
+            emissions, checksum = self._run(settings, inputs)
+            exporting.check_finite([checksum])
+            return [self.describe([best]) for best in unbatch(emissions)]
         head, scorer = self.head(settings), self._scorers.get(settings)
         rows = zip(*self.encode(inputs), strict=True)
         return [self.describe(head.search(frames[:count], settings, scorer)) for frames, count in rows]
@@ -193,8 +191,11 @@ class SpeechModel(BaseModel):
         encoded, length = self.encoder(inputs["audio"], inputs["audio_length"], training=False)
         return tf.cast(encoded, tf.float32), length
 
-    def _emit(self, settings: DecodingSettings, inputs: Tensors) -> Emissions:
-        return self.head(settings).greedy(*self._encode(inputs), settings)
+    def _emit(self, settings: DecodingSettings, inputs: Tensors) -> tuple[Emissions, tf.Tensor]:
+        """Also a sum that is NaN if the frames or the head are, since NaN decodes as silence."""
+        head, (encoded, length) = self.head(settings), self._encode(inputs)
+        checksum = tf.add_n([tf.reduce_sum(tf.cast(each, tf.float32)) for each in (encoded, *head.weights)])
+        return head.greedy(encoded, length, settings), checksum
 
     def _greedy(self, y_pred: Tensors) -> Emissions:
         return self.head().greedy(tf.cast(y_pred["encoded"], tf.float32), y_pred["encoded_length"], self.decoding)

@@ -1,13 +1,6 @@
 """Optimizers and learning-rate schedules."""
 
-from tfasr.optimization.optimizers import (
-    Adam,
-    AdamW,
-    Muon,
-    default_optimizer,  # noqa: F401
-    learning_rates,
-    with_encoder_optimizer,
-)
+from tfasr.optimization.optimizers import Adam, AdamW, Muon, learning_rates, with_encoder_optimizer
 from tfasr.optimization.schedules import Cosine, Exponential, FrozenAtFirst, Transformer
 
 __all__ = [

@@ -92,10 +92,22 @@ class Updater:
         scaled = tape.gradient(loss, weights, output_gradients=scale)
         return [None if each is None else tf.cast(tf.convert_to_tensor(each), tf.float32) / scale for each in scaled]
 
-    def remember_statistics(self) -> None:
-        """Call it before each forward pass, so that a skipped step can undo what its good batches did as well."""
+    @contextlib.contextmanager
+    def guarding_statistics(self) -> Iterator[list[Any]]:
+        """Around a forward pass: puts the statistics back if a tensor added to the list is not finite on any replica.
+
+        While accumulating, it also notes how they stood as the step began, so that a skipped step undoes all batches.
+        """
         for kept, statistic in self._remembered_pairs():
             kept.assign(tf.where(tf.equal(self.pending_batches, 0), statistic.value, kept))
+        before = [(statistic, tf.identity(statistic.value)) for statistic in self._statistics()]
+        watched: list[Any] = []
+        yield watched
+        if before:
+            parts = [tf.cast(tf.convert_to_tensor(each), tf.float32) for each in watched if each is not None]
+            size = tf.distribute.get_replica_context().all_reduce("SUM", tf.linalg.global_norm(parts))
+            for statistic, value in before:
+                statistic.value.assign(tf.where(tf.math.is_finite(size), statistic.value, value))
 
     def _remembered_pairs(self) -> Iterator[tuple[tf.Variable, keras.Variable]]:
         return zip(self.remembered, self._statistics() if self.remembered else (), strict=True)
@@ -175,19 +187,6 @@ class Updater:
         """What is stored beside the optimizer."""
         scaling = {"loss_scale": self.scale, "good_steps": self.good_steps} if self.use_loss_scale else {}
         return {"skipped_steps": self.skipped_steps, **scaling}
-
-
-@contextlib.contextmanager
-def undo_if_not_finite(state: Sequence[keras.Variable]) -> Iterator[list[Any]]:
-    """Puts back `state`, such as norm statistics, if any tensor added to the yielded list is not finite anywhere."""
-    before = [tf.identity(variable.value) for variable in state]
-    watched: list[Any] = []
-    yield watched
-    if state:
-        size = tf.linalg.global_norm([tf.cast(tf.convert_to_tensor(x), tf.float32) for x in watched if x is not None])
-        finite = tf.math.is_finite(tf.distribute.get_replica_context().all_reduce("SUM", size))
-        for variable, value in zip(state, before, strict=True):
-            variable.value.assign(tf.where(finite, variable.value, value))
 
 
 def strategy_scope(strategy: tf.distribute.Strategy) -> contextlib.AbstractContextManager[Any]:

@@ -1,7 +1,6 @@
 """Runs from a recipe, and their parts, which also work beside a plain `model.fit`."""
 
 from tfasr.models.validation import Validation
-from tfasr.training.assembly import build_model  # noqa: F401
 from tfasr.training.averaging import MovingAverage, average, refresh_statistics
 from tfasr.training.checkpoints import Checkpoints, Interrupted, Position
 from tfasr.training.reporting import History, Progress

@@ -23,7 +23,7 @@ class MovingAverage(keras.callbacks.Callback):
     The decay starts lower, at (1 + step) / (10 + step), so that the random first weights are soon forgotten.
     """
 
-    def __init__(self, decay: float = 0.999) -> None:
+    def __init__(self, *, decay: float = 0.999) -> None:
         super().__init__()
         self.decay = decay
         self._averages: list[tf.Variable] = []

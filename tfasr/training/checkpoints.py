@@ -14,6 +14,7 @@ from typing import Any
 
 from tfasr import storage
 from tfasr.errors import ModelError, TfasrError
+from tfasr.layers.randomness import seed_states
 from tfasr.models import BaseModel, weights, workers
 from tfasr.training import checkpoint_files as files
 from tfasr.training.stopping import Monitor
@@ -276,17 +277,12 @@ def newest_whole(folder: storage.PathLike) -> str | None:
     return None
 
 
-def _seed_states(model: BaseModel) -> list[Any]:
-    stored = set(map(id, model.weights))
-    return [variable for variable in model.variables if id(variable) not in stored]
-
-
 def _passing_state(model: BaseModel) -> dict[str, Any]:
     """What no Keras format keeps: the state of random layers, and gradients that await their update."""
     updater = model.updater
     pending = int(updater.pending_batches.numpy())
     return {
-        "seeds": [variable.numpy() for variable in _seed_states(model)],
+        "seeds": [variable.numpy() for variable in seed_states(model)],
         "pending_batches": pending,
         "sums": [total.numpy() for total in updater.sums] if pending else [],
         "statistics": [kept.numpy() for kept in updater.remembered] if pending else [],
@@ -295,12 +291,12 @@ def _passing_state(model: BaseModel) -> dict[str, Any]:
 
 def _set_passing_state(model: BaseModel, state: dict[str, Any]) -> None:
     updater = model.updater
-    for variable, value in zip(_seed_states(model), state["seeds"], strict=True):
+    for variable, value in zip(seed_states(model), state["seeds"], strict=True):
         variable.assign(value)
     updater.build(model.trainable_weights)
     if updater.sums and state["sums"]:
         updater.pending_batches.assign(state["pending_batches"])
         for total, value in zip(updater.sums, state["sums"], strict=True):
             total.assign(value)
-        for kept, value in zip(updater.remembered, state.get("statistics", ()), strict=False):
+        for kept, value in zip(updater.remembered, state["statistics"], strict=True):
             kept.assign(value)

@@ -228,7 +228,7 @@ def _callbacks(
         name: each.spread(tf.data.Dataset.range(min(len(each), most or len(each))), model.distribute_strategy)
         for name, each in held_out.items()
     }
-    ema = MovingAverage(training.ema_decay) if training.ema_decay else None
+    ema = MovingAverage(decay=training.ema_decay) if training.ema_decay else None
     using = ema.swapped_in if ema else contextlib.nullcontext
     validation = Validation(sets, using=using, **training.validation.model_dump(exclude={"max_batches"}))
     monitor = training.monitor or [*validation.log_names(["wer"]), "loss"][0]

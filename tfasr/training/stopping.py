@@ -31,7 +31,7 @@ class Monitor(keras.callbacks.Callback):
         self.measure = {"monitor": monitor, "direction": direction, "scored_on": scored_on}
 
     def is_comparable(self, state: dict[str, Any]) -> bool:
-        return all(state.get(key, value) == value for key, value in self.measure.items())
+        return all(state[key] == value for key, value in self.measure.items())
 
     def on_score(self, score: float) -> None:
         raise NotImplementedError
