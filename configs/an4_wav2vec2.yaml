@@ -8,7 +8,7 @@ model:
   encoder:
     freeze_extractor: true
     frozen_blocks: 8  # of 12. With a GPU and more speech, 0 is usual.
-    time_mask_share: 0.05
+    time_mask_fraction: 0.05
     dropout: 0.05
 
 # Without a `tokenizer` section the model keeps its vocabulary and head. A new one needs many more steps:

@@ -61,7 +61,7 @@ model.encoder (wav2vec2):
     freeze_extractor: keeps the convolutions over the waveform as they are
     frozen_blocks: freezes this many of the lowest blocks and all below them, which skips their backward pass
     dropout: on each block's two outputs. There is no attention dropout or layer drop
-    time_mask_share: the share of frames that are masked in training
+    time_mask_fraction: the share of frames that are masked in training
     time_mask_frames: the length of a masked span
 model.heads:
   about: A list of names, or names to settings; by default `[ctc]`. See [heads and losses](heads.md).

@@ -26,7 +26,7 @@ WAV2VEC2 = {
     "position_kernel": 4,
     "position_groups": 2,
     "dropout": 0.0,
-    "time_mask_share": 0.0,
+    "time_mask_fraction": 0.0,
 }
 ENCODERS = {
     "conformer": TINY,

@@ -109,9 +109,6 @@ def workplace(stand_ins, tmp_path, monkeypatch):
 @on_pages(lambda page: blocks(page, "python") and page.name not in RUN_ELSEWHERE)
 def test_python_examples_run(page, workplace, monkeypatch):
     examples = blocks(page, "python")
-    if page.name == "storage.md":  # it reads a recording's second minute, and leaves the writing of a file to us
-        soundfile.write("talk.mp3", np.zeros(66 * RATE), RATE)
-        examples = [re.sub(r"(staged\(.*\n +)\.\.\.", r"\1open(path, 'w').close()", each) for each in examples]
     module = types.ModuleType("manual")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     module.tfasr, module.microphone = tfasr, np.split(np.random.default_rng(0).normal(0, 0.1, 44100), 10)
@@ -140,7 +137,7 @@ def test_commands_parse_and_the_quick_ones_run(page, workplace):
             assert result.exit_code == 0, f"tfasr {shlex.join(arguments)}\n{result.output}"
 
 
-@on_pages(lambda page: page.name != "storage.md")  # which also describes two internal packages
+@on_pages(lambda page: True)
 def test_only_public_names_are_taught(page):
     text = page.read_text(encoding="utf-8")
     named = re.findall(r"(?<![\w./])tfasr\.(?!json\b|__version__)([\w.]*\w)", text)

@@ -107,7 +107,7 @@ def test_check_does_not_import_tensorflow(corpus):
 
 def test_check_with_a_recipe_or_model_finds_what_it_cannot_learn(corpus):
     from tfasr.config.recipe import read_recipe
-    from tfasr.training import build_model
+    from tfasr.training.assembly import build_model
 
     train = manifest(corpus / "train.jsonl", good={})
     dev = manifest(corpus / "dev.jsonl", quiet={"text": "abж"}, wide={"text": "ab" * 100})

@@ -48,3 +48,8 @@ def test_a_string_is_one_phrase():
 def test_bad_values_name_their_key(changes, message):
     with pytest.raises(ConfigError, match=message):
         DecodingSettings().override(**changes)
+
+
+def test_the_constructor_gives_the_same_plain_errors():
+    with pytest.raises(ConfigError, match=r"^unknown key 'beam_siz'. Did you mean 'beam_size'"):
+        DecodingSettings(beam_siz=3)

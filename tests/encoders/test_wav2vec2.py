@@ -80,7 +80,7 @@ def test_freezing():
 def test_float16_gives_finite_gradients_on_short_and_silent_clips():
     keras.config.set_dtype_policy("mixed_float16")
     try:
-        encoder = make(freeze_extractor=False, time_mask_share=0.5)
+        encoder = make(freeze_extractor=False, time_mask_fraction=0.5)
     finally:
         keras.config.set_dtype_policy("float32")
     audio = noise(3, 8000) * np.float32([[1], [1], [0]])

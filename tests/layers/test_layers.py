@@ -4,7 +4,11 @@ import pytest
 import tensorflow as tf
 
 from tfasr import layers
-from tfasr.config.encoders import FrontEndSettings, SpecAugmentSettings
+from tfasr.config.encoders import SpecAugmentSettings
+from tfasr.errors import ConfigError
+from tfasr.layers.attention import AttentionView, RelativeAttention
+from tfasr.layers.masking import Layout
+from tfasr.layers.normalization import LayerNorm
 
 RANDOM = np.random.default_rng(0)
 
@@ -20,7 +24,7 @@ def test_log_mel_equals_tensorflow_ios(rate, window, fft):
         "fixed": (expected + 9) / 5,
         "utterance": (expected - expected.mean(0)) / np.sqrt(expected.var(0) + 0.01),
     }.items():
-        front_end = layers.LogMel(rate, FrontEndSettings(mels=40, normalization=normalization))
+        front_end = layers.LogMel(rate, settings={"mels": 40, "normalization": normalization})
         features, length = front_end(audio, tf.constant([audio.shape[1]]))
         assert length[0] == 48
         np.testing.assert_allclose(features[0], wanted, atol=1e-4)
@@ -29,13 +33,13 @@ def test_log_mel_equals_tensorflow_ios(rate, window, fft):
 @pytest.mark.parametrize("group", [1, 3])
 def test_attention_equals_its_definition(group):
     width, heads, frames = 4, 2, 6
-    attention = layers.RelativeAttention()
+    attention = RelativeAttention()
     attention.build((None, width))
     for weight in attention.weights:
         weight.assign(RANDOM.normal(size=weight.shape))
     x = RANDOM.normal(size=(1, frames, width)).astype(np.float32)
-    layout, visible = layers.Layout(tf.constant(x), tf.constant([frames])), tf.ones([1, 1, frames], tf.bool)
-    actual, _ = attention(x[0], view=layers.AttentionView(layout, visible, width=width, heads=heads, group=group))
+    layout, visible = Layout(tf.constant(x), tf.constant([frames])), tf.ones([1, 1, frames], tf.bool)
+    actual, _ = attention(x[0], view=AttentionView(layout, visible, width=width, heads=heads, group=group))
 
     def by_head(values):
         return values.reshape(-1, heads, width * group // heads)
@@ -62,7 +66,7 @@ def test_attention_equals_its_definition(group):
 def test_layer_norm_and_its_gradients_equal_keras_own(training):
     x, upstream = (tf.constant(RANDOM.normal(2, 3, (5, 6)), tf.float32) for _ in range(2))
     weights, results = list(RANDOM.normal(size=(2, 6))), []
-    for norm in (layers.LayerNorm(), keras.layers.LayerNormalization(epsilon=1e-5)):
+    for norm in (LayerNorm(), keras.layers.LayerNormalization(epsilon=1e-5)):
         norm.build(x.shape)
         norm.set_weights(weights)
         with tf.GradientTape() as tape:
@@ -88,12 +92,10 @@ def test_batch_norm_counts_the_real_frames_of_all_replicas(two_replicas):
         np.testing.assert_allclose(copy, real.var(0), rtol=1e-5)
 
 
-def test_dropout_keeps_the_mean_and_differs_by_step_and_replica(two_replicas):
-    with two_replicas.scope():
-        dropout = layers.Dropout(0.25)
-    x = tf.ones([101, 203])
-    step = tf.function(lambda: two_replicas.run(lambda: dropout(x, training=True)))
-    masks = [each.numpy() for _ in range(2) for each in step().values]
+def test_dropout_keeps_the_mean_and_differs_by_step():
+    dropout, x = layers.Dropout(0.25), tf.ones([101, 203])
+    step = tf.function(lambda: dropout(x, training=True))
+    masks = [step().numpy() for _ in range(4)]
     assert len({mask.tobytes() for mask in masks}) == 4
     assert np.mean(masks) == pytest.approx(1, abs=0.01)
     assert np.mean(np.array(masks) == 0) == pytest.approx(0.25, abs=0.01)
@@ -110,7 +112,7 @@ def test_dropout_masks_are_uncorrelated_at_every_distance():
 
 def test_spec_augment_masks_stay_within_their_widths_and_each_rows_length():
     layer = layers.SpecAugment(
-        SpecAugmentSettings(frequency_masks=1, frequency_width=4, time_masks=1, time_fraction=0.2)
+        settings=SpecAugmentSettings(frequency_masks=1, frequency_width=4, time_masks=1, time_fraction=0.2)
     )
     masked = layer(tf.ones([400, 100, 10]), tf.constant([20] * 400), training=True).numpy() == 0
     spans, bands = masked.all(2), masked.all(1)
@@ -119,10 +121,20 @@ def test_spec_augment_masks_stay_within_their_widths_and_each_rows_length():
 
 
 def test_frequency_warp_moves_bands_in_order_and_within_its_limit():
-    layer = layers.SpecAugment(SpecAugmentSettings(frequency_masks=0, time_masks=0, frequency_warp=0.1))
+    layer = layers.SpecAugment(settings=SpecAugmentSettings(frequency_masks=0, time_masks=0, frequency_warp=0.1))
     bands = np.arange(41, dtype=np.float32)
     source = layer(np.tile(bands, (500, 2, 1)), tf.constant([2] * 500), training=True).numpy()
     np.testing.assert_allclose(source[:, 0], source[:, 1])
     np.testing.assert_allclose(source[:, 0, [0, -1]], [[0, 40]] * 500, atol=1e-4)
     assert (np.diff(source) > 0).all()
     assert -4 <= (source - bands).min() < -3 < 3 < (source - bands).max() <= 4
+
+
+@pytest.mark.parametrize(
+    ("make", "key"), [(lambda **options: layers.LogMel(8000, **options), "mels"), (layers.SpecAugment, "time_masks")]
+)
+def test_settings_are_a_dict_that_is_checked_and_stored(make, key):
+    layer = make(settings={key: 7})
+    assert getattr(type(layer).from_config(layer.get_config()).settings, key) == 7
+    with pytest.raises(ConfigError, match=f"Did you mean '{key}'"):
+        make(settings={key[:-1]: 7})

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfasr.errors import DataError
-from tfasr.scoring import ErrorCounts, Pair, Score, align_words, character_errors, word_errors
+from tfasr.scoring import ErrorCounts, Pair, Score, character_errors, word_errors
+from tfasr.scoring.counts import align_words
 from tfasr.scoring.resampling import bootstrap_interval, paired_p_value
 
 sentences = st.lists(st.sampled_from(["a", "b", "ab", "it's", "A", "мир", "你好"]), max_size=8).map(" ".join)

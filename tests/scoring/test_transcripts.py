@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tfasr.corpora import Manifest
 from tfasr.corpora.transcript_files import read_transcripts
 from tfasr.errors import TfasrError
-from tfasr.scoring import Transcripts
+from tfasr.scoring.transcripts import Transcripts
 
 TEXTS = {"u1": 'well, "yes" costs $5', "007": "NA", "u3": ""}
 ROWS = [{"id": name, "text": text} for name, text in TEXTS.items()]

@@ -57,7 +57,7 @@ def check(
     target: Any = None
     if config:
         from tfasr.config.recipe import read_recipe
-        from tfasr.training import build_model
+        from tfasr.training.assembly import build_model
 
         recipe = read_recipe(config, overrides=override or ())
         manifests = manifests or [Manifest.read(path) for path in (recipe.data.train, *recipe.data.validation.values())]

@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 def print_summary(summary: dict[str, Any], as_json: bool) -> None:
-    from tfasr.scoring import format_summary
+    from tfasr.scoring.summary import format_summary
 
     print(json.dumps(summary) if as_json else format_summary(summary))
 
@@ -29,7 +29,8 @@ def score(
 ) -> None:
     """Score transcripts against references, matched by id."""
     from tfasr.corpora.transcript_files import read_transcripts
-    from tfasr.scoring import Score, Transcripts
+    from tfasr.scoring import Score
+    from tfasr.scoring.transcripts import Transcripts
 
     def read(path: str, recognized: bool) -> Transcripts:
         return Transcripts(read_transcripts(path, recognized=recognized), source=path, recognized=recognized)

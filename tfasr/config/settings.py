@@ -9,8 +9,20 @@ import pydantic
 
 from tfasr.errors import ConfigError, suggest
 
+if typing.TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(pydantic.BaseModel)
 
-class Settings(pydantic.BaseModel):
+
+class _ParsedOnCall(ModelMetaclass):
+    """Gives `Settings(...)` the errors of `parse`. An `__init__` would also run for each nested section."""
+
+    def __call__(cls: Any, **values: Any) -> Any:
+        return cls.parse(values)
+
+
+class Settings(pydantic.BaseModel, metaclass=_ParsedOnCall):
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @classmethod

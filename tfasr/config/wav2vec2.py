@@ -31,7 +31,7 @@ class Wav2Vec2Settings(Settings):
     freeze_extractor: bool = True
     frozen_blocks: NonNegativeInt = 0  # the lowest blocks, together with everything below them
     dropout: float = Field(default=0.1, ge=0, lt=1)
-    time_mask_share: float = Field(default=0.05, ge=0, lt=1)  # of the frames, before spans overlap
+    time_mask_fraction: float = Field(default=0.05, ge=0, lt=1)  # of the frames, before spans overlap
     time_mask_frames: PositiveInt = 10
 
     @model_validator(mode="after")

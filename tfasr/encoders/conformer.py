@@ -6,19 +6,22 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfasr import layers
 from tfasr.config.encoders import ConformerSettings
 from tfasr.encoders.base import Encoder
-from tfasr.layers.convolution import halved, swish
+from tfasr.layers import Dropout, LogMel, SpecAugment
+from tfasr.layers.attention import AttentionView, RelativeAttention
+from tfasr.layers.convolution import ConvolutionModule, Subsampling, halved, swish
+from tfasr.layers.masking import Layout, fold, frame_mask
+from tfasr.layers.normalization import LayerNorm
 
 
 class FeedForward(keras.layers.Layer):
     def __init__(self, width: int, settings: ConformerSettings, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.norm = layers.LayerNorm()
+        self.norm = LayerNorm()
         self.expand = keras.layers.Dense(width * settings.feed_forward_ratio, activation=swish)
         self.project = keras.layers.Dense(width)
-        self.dropout = layers.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def build(self, x_shape: tuple[Any, ...]) -> None:
         self.norm.build(x_shape)
@@ -37,10 +40,10 @@ class ConformerBlock(keras.layers.Layer):
         super().__init__(**kwargs)
         self.output_width = next_width or width
         self.first_feed_forward = FeedForward(width, settings)
-        self.attention_norm = layers.LayerNorm()
-        self.attention = layers.RelativeAttention()
-        self.convolution_norm = layers.LayerNorm()
-        self.convolution = layers.ConvolutionModule(
+        self.attention_norm = LayerNorm()
+        self.attention = RelativeAttention()
+        self.convolution_norm = LayerNorm()
+        self.convolution = ConvolutionModule(
             self.output_width,
             kernel_size=settings.kernel_size,
             stride=2 if next_width else 1,
@@ -49,8 +52,8 @@ class ConformerBlock(keras.layers.Layer):
         )
         self.strided_residual = keras.layers.Dense(next_width) if next_width else None
         self.second_feed_forward = FeedForward(self.output_width, settings)
-        self.norm = layers.LayerNorm()
-        self.dropout = layers.Dropout(settings.dropout)
+        self.norm = LayerNorm()
+        self.dropout = Dropout(settings.dropout)
 
     def build(self, x_shape: tuple[Any, ...]) -> None:
         for layer in (self.first_feed_forward, self.attention_norm, self.attention, self.convolution_norm):
@@ -65,7 +68,7 @@ class ConformerBlock(keras.layers.Layer):
         self,
         x: tf.Tensor,
         *,
-        view: layers.AttentionView,
+        view: AttentionView,
         attention_past: tf.Tensor | None = None,
         convolution_past: tf.Tensor | None = None,
         training: bool = False,
@@ -78,7 +81,7 @@ class ConformerBlock(keras.layers.Layer):
         normed = self.convolution_norm(x, training=training)
         convolved, context = self.convolution(normed, layout=view.layout, past=convolution_past, training=training)
         if self.strided_residual is not None:
-            x = self.strided_residual(layers.fold(view.layout.unfold(x)[:, ::2]))
+            x = self.strided_residual(fold(view.layout.unfold(x)[:, ::2]))
         x = _add(x, self.dropout(convolved, training=training))
         return self.norm(self.second_feed_forward(x, training=training), training=training), memory, context
 
@@ -87,15 +90,15 @@ class Conformer(Encoder):
     def __init__(self, settings: ConformerSettings, sample_rate: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.settings = settings
-        self.front_end = layers.LogMel(sample_rate, settings.front_end)
-        self.spec_augment = layers.SpecAugment(settings.spec_augment) if settings.spec_augment else None
-        self.subsampling = layers.Subsampling(
+        self.front_end = LogMel(sample_rate, settings=settings.front_end)
+        self.spec_augment = SpecAugment(settings=settings.spec_augment) if settings.spec_augment else None
+        self.subsampling = Subsampling(
             settings.width,
             factor=settings.subsampling.factor,
             channels=settings.subsampling.channels or settings.width,
             depthwise=settings.subsampling.depthwise,
         )
-        self.dropout = layers.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         next_widths = dict(zip(settings.strided_blocks, settings.later_widths, strict=True))
         width, blocks = settings.width, []
         for index in range(settings.blocks):
@@ -130,7 +133,7 @@ class Conformer(Encoder):
             audio = tf.pad(audio, [[0, 0], [self.lead_samples, self.front_end.hop]])
         x, length = self._embed(audio, audio_length, training)
         view = self._view(x, length, group=self.settings.attention_group)
-        x = layers.fold(x)
+        x = fold(x)
         for block in self.blocks:
             x, _, _ = block(x, view=view, training=training)
             if block.strided_residual is not None:
@@ -155,10 +158,10 @@ class Conformer(Encoder):
         chunk, left = self.settings.streaming.chunk_frames, state["attention_past"].shape[2]
         audio = tf.concat([state["audio_past"], audio], 1)
         x, length = self._embed(audio, audio_length, training=False)
-        visible = layers.frame_mask(left + length, left + chunk)
-        visible &= ~layers.frame_mask(left - state["past_frames"], left + chunk)
+        visible = frame_mask(left + length, left + chunk)
+        visible &= ~frame_mask(left - state["past_frames"], left + chunk)
         view = self._view(x, length, visible=tf.expand_dims(visible, 1))
-        x, memories, contexts = layers.fold(x), [], []
+        x, memories, contexts = fold(x), [], []
         for index, block in enumerate(self.blocks):
             pasts = {name: state[name][:, index] for name in ("attention_past", "convolution_past")}
             x, memory, context = block(x, view=view, **pasts, training=False)
@@ -181,16 +184,14 @@ class Conformer(Encoder):
             x, length = x[:, 1:], length - 1
         return self.dropout(x, training=training), length
 
-    def _view(self, x: tf.Tensor, length: tf.Tensor, *, group: int = 1, visible: Any = None) -> layers.AttentionView:
-        layout = layers.Layout(x, length)
+    def _view(self, x: tf.Tensor, length: tf.Tensor, *, group: int = 1, visible: Any = None) -> AttentionView:
+        layout = Layout(x, length)
         visible = self._visible(layout.frames, length) if visible is None else visible
-        return layers.AttentionView(
-            layout, visible, width=x.shape[-1], heads=self.settings.attention_heads, group=group
-        )
+        return AttentionView(layout, visible, width=x.shape[-1], heads=self.settings.attention_heads, group=group)
 
     def _visible(self, frames: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
         """bool [B,1 or T,T]: the real frames, and of those, in a streaming model, the own and the last few chunks."""
-        visible = tf.expand_dims(layers.frame_mask(length, frames), 1)
+        visible = tf.expand_dims(frame_mask(length, frames), 1)
         if not self.settings.streaming:
             return visible
         chunk = tf.range(frames) // self.settings.streaming.chunk_frames

@@ -10,8 +10,9 @@ from keras.layers import Conv1D, Dense, LayerNormalization
 
 from tfasr.config.wav2vec2 import Wav2Vec2Settings
 from tfasr.encoders.base import Encoder
-from tfasr.layers import Dropout, Layout, fold, frame_mask, next_seed, zero_padding
 from tfasr.layers.converting import needs_plain_ops
+from tfasr.layers.masking import Layout, fold, frame_mask, zero_padding
+from tfasr.layers.randomness import Dropout, next_seed
 
 # From zero biases, digital silence would reach every norm as zeros, and each would multiply its gradient by 300.
 _BIAS = "glorot_uniform"
@@ -33,7 +34,7 @@ class Wav2Vec2Encoder(Encoder):
         self.extractor = FeatureExtractor(settings)
         self.projection_norm = LayerNormalization(epsilon=settings.norm_epsilon)
         self.projection = Dense(settings.width, bias_initializer=_BIAS)
-        self.time_mask = TimeMask(settings.time_mask_share, settings.time_mask_frames)
+        self.time_mask = TimeMask(settings.time_mask_fraction, settings.time_mask_frames)
         self.position = PositionConvolution(settings.position_kernel, settings.position_groups)
         self.norm = LayerNormalization(epsilon=settings.norm_epsilon)
         self.dropout = Dropout(settings.dropout)

@@ -14,7 +14,8 @@ import soundfile
 
 from tfasr import storage
 from tfasr.errors import AudioError
-from tfasr.scoring import Score, align_words
+from tfasr.scoring import Score
+from tfasr.scoring.counts import align_words
 
 logger = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 """Audio to log-mel features, inside the model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -18,12 +19,15 @@ FIXED_MEAN, FIXED_DEVIATION = -9.0, 5.0
 class LogMel(keras.layers.Layer):
     """float32 audio [B,N] and lengths [B] to features [B,T,mels] and their lengths. Always float32.
 
-    A frame is a whole Hann window, so audio shorter than one window has no frames.
+    A frame is a whole Hann window, so audio shorter than one window has no frames. `settings` has the keys
+    of a recipe's `front_end`.
     """
 
-    def __init__(self, sample_rate: int, settings: FrontEndSettings | None = None, **kwargs: Any) -> None:
-        super().__init__(dtype="float32", **kwargs)
-        self.settings = settings or FrontEndSettings()
+    def __init__(
+        self, sample_rate: int, *, settings: FrontEndSettings | Mapping[str, Any] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**{**kwargs, "dtype": "float32"})
+        self.sample_rate, self.settings = sample_rate, FrontEndSettings.parse(settings or {}, source="LogMel")
         self.window = round(sample_rate * self.settings.window_seconds)
         self.hop = round(sample_rate * self.settings.hop_seconds)
         self.fft_size = 1 << (self.window - 1).bit_length()
@@ -45,6 +49,9 @@ class LogMel(keras.layers.Layer):
         mel = self._plain_mel(frames) if needs_plain_ops() else tf.matmul(self._power(frames), self.mel_matrix)
         log_mel = tf.math.log(mel + POWER_FLOOR)
         return zero_padding(self._normalize(log_mel, length), length), length
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "sample_rate": self.sample_rate, "settings": self.settings.to_dict()}
 
     def _frames(self, audio: tf.Tensor) -> tf.Tensor:
         """[B,T,window], from shifted copies of the hops. T is at least 1, so that no later shape is empty."""

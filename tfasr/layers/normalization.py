@@ -41,7 +41,7 @@ class MaskedBatchNorm(keras.layers.Layer):
     from the first step, and setting `batches` to 0 starts them afresh.
     """
 
-    def __init__(self, momentum: float = 0.99, **kwargs: Any) -> None:
+    def __init__(self, *, momentum: float = 0.99, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
         self.momentum = momentum
 

@@ -66,6 +66,8 @@ def read_lines(path: PathLike) -> Iterator[str]:
     for block in _blocks(path):
         if bad := _NOT_TEXT.search(block):
             line = finished + block.count("\n", 0, bad.start()) + 1
+            if line == 1 and block.count("\0", 0, 1024) > 4:
+                raise StorageError(f"{path} is not a text file. Is it the right one?")
             if bad[0] == "\0":
                 raise StorageError(f"{path} line {line} holds a NUL character. If it is a text file, remove that.")
             raise StorageError(
