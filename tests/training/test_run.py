@@ -104,7 +104,10 @@ main()
     resumed = python("-m", "tfasr", *arguments)
     assert (resumed.returncode, resumed.stdout) == (0, "")
     assert "Resuming from step 3" in resumed.stderr
-    assert not re.findall(r".*(?:absl|cuda|XLA|oneDNN|\.py\b).*", resumed.stderr)
+    noise = re.findall(r".*(?:absl|cuda|XLA|oneDNN|\.py\b).*", resumed.stderr)
+    if int(tf.__version__.split(".")[1]) < 22:  # its notice of the first XLA compilation obeys no log level
+        noise = [line for line in noise if "using XLA!" not in line and "absl::InitializeLog" not in line]
+    assert not noise
     for name in ("last.keras", "best.keras"):
         assert_close(tfasr.load(tmp_path / name).get_weights(), tfasr.load(unbroken / name).get_weights())
     assert all(path.suffix == ".keras" for path in (tmp_path / "checkpoints").iterdir())
