@@ -150,3 +150,14 @@ def test_float16_survives_short_long_and_silent_clips():
     loss, y_pred, gradients = model.gradient_step(inputs, y_true)
     assert model.encoder.blocks[0].attention.project.compute_dtype == "float16"
     assert all(np.isfinite(each).all() for each in [loss, y_pred["logits"], *map(tf.convert_to_tensor, gradients)])
+
+
+@pytest.mark.parametrize("encoder", ["conformer", "streaming", "wav2vec2"])
+def test_float16_masks_stay_finite_where_a_row_has_no_frame_to_attend_to(encoder):
+    inputs = batch(3, samples=3000)[0]
+    inputs["audio_length"][:2] = 0, 700
+    half, exact = build(encoder, dtype="mixed_float16")(inputs), shared(encoder)(inputs)
+    assert (half["encoded"].dtype, half["logits"].dtype) == (tf.float16, tf.float32)
+    assert np.isfinite(half["logits"]).all()
+    for row, length in enumerate(exact["logits_length"]):
+        np.testing.assert_allclose(half["logits"][row, :length], exact["logits"][row, :length], atol=0.1)

@@ -90,3 +90,17 @@ def test_align(run):
 def test_mistakes_are_explained(run, line, message):
     with pytest.raises(TfasrError, match=message):
         run(line)
+
+
+def test_each_files_words_stand_beside_its_own_path_at_any_batch_size(run, asr):
+    random = np.random.default_rng(0)
+    paths = [f"{index}.wav" for index in random.permutation(12)]
+    for path in paths:
+        soundfile.write(path, random.integers(-9000, 9000, random.integers(4000, 16000), np.int16), 16000)
+    alone = [[(word.text, word.start, word.end) for word in asr.transcribe(path).words] for path in paths]
+    assert len(set(map(tuple, alone))) == 12
+    for size in (1, 4, 12):
+        lines = run(f"transcribe model {' '.join(paths)} --format json --batch-size {size}").stdout.splitlines()
+        for row, path, words in zip(map(json.loads, lines), paths, alone, strict=True):
+            assert row["audio_filepath"] == path
+            assert [(word["text"], word["start"], word["end"]) for word in row["words"]] == words

@@ -185,3 +185,32 @@ def test_silent_speech_noise_or_impulse_response_gives_finite_audio(speech, tmp_
     zero = str(write_manifest(tmp_path / "zero.jsonl", [{"audio_filepath": "zero.wav", "text": ""}]))
     settings = tfasr.Augmentation(noise=zero, noise_probability=1, impulse_responses=zero, impulse_probability=1)
     np.testing.assert_array_equal(Augmenter(settings, RATE)(speech, np.random.default_rng(0), pad=False), speech)
+
+
+@pytest.mark.parametrize("silent", ["speech", "noise", "impulse_responses"])
+def test_one_silent_ingredient_beside_audible_ones_gives_finite_audio(silent, tones, tmp_path):
+    soundfile.write(tmp_path / "zero.wav", np.zeros(100), RATE)
+    zero = write_manifest(tmp_path / "zero.jsonl", [{"audio_filepath": "zero.wav", "text": ""}])
+    sources = {name: str(zero if name == silent else tones) for name in ("noise", "impulse_responses")}
+    settings = tfasr.Augmentation(**sources, noise_probability=1, impulse_probability=1)
+    speech = np.sin(np.arange(8000, dtype=np.float32)) * (silent != "speech")
+    changed = Augmenter(settings, RATE)(speech, np.random.default_rng(0), pad=False)
+    assert changed.shape == speech.shape and np.isfinite(changed).all()
+    assert changed.std() == pytest.approx(speech.std(), rel=0.1)
+
+
+@pytest.mark.parametrize("stated", [0.9, 1.1])
+def test_an_mp3_whose_stated_duration_is_off_is_batched_at_its_real_length(stated, tmp_path):
+    soundfile.write(tmp_path / "a.mp3", 0.3 * np.sin(np.arange(RATE)), RATE)
+    manifest = write_manifest(tmp_path / "a.jsonl", [{"audio_filepath": "a.mp3", "text": "a", "duration": stated}])
+    for training in (False, True):
+        inputs, _ = Batches(manifest, TOKENIZER, sample_rate=RATE, training=training).batch(0)
+        assert inputs["audio_length"].tolist() == [len(soundfile.read(tmp_path / "a.mp3")[0])]
+
+
+def test_a_dataset_at_another_rate_than_the_models_is_refused(tones):
+    model, data = mine(), tfasr.make_dataset(tones, TOKENIZER, sample_rate=16000)
+    model.compile()
+    for run in (model.fit, model.evaluate, model.predict):
+        with pytest.raises(DataError, match=r"16000 Hz.*8000 Hz"):
+            run(data, verbose=0)

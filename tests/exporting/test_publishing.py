@@ -202,3 +202,30 @@ def test_an_export_refuses_what_it_cannot_do(exported):
         tfasr.load(path)
     with pytest.raises(DataError, match=r"16000 Hz.*8000 Hz"):
         load_any(path).decode({**pad([np.zeros(9)]), "sample_rate": tf.constant([16000])})
+
+
+def test_int8_onnx_stays_near_the_live_model_without_integer_products(live, babble, tmp_path):
+    import onnx
+
+    model, inputs = live("plain"), pad([babble(8000)])
+    model.export(path := tmp_path / "small.onnx", quantize=True)
+    graph = onnx.load(path).graph
+    assert onnx.TensorProto.INT8 in {each.data_type for each in graph.initializer}
+    # They overflow on a CPU with AVX2 and no VNNI, and no other CPU would show it.
+    assert not [node.op_type for node in graph.node if re.search("Integer|QLinear|[qQ]uantize", node.op_type)]
+    served = onnx_model.load(str(path))(exporting.WHOLE, {name: np.asarray(each) for name, each in inputs.items()})
+    expected = model._servable().signatures[exporting.WHOLE].function(inputs)
+    np.testing.assert_allclose(served["frame_scores"], expected["frame_scores"], atol=0.1)
+
+
+def test_onnx_runtime_is_imported_with_its_telemetry_off(monkeypatch):
+    class Refusing:
+        def find_spec(self, name, *_):
+            if name == "onnxruntime":
+                raise ImportError(f"the switch is {os.environ.get('ORT_DISABLE_TELEMETRY')}")
+
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    monkeypatch.delitem(sys.modules, "onnxruntime", raising=False)
+    monkeypatch.setattr(sys, "meta_path", [Refusing(), *sys.meta_path])
+    with pytest.raises(ImportError, match="the switch is 1"):
+        onnx_model.load("model.onnx")

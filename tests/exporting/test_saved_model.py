@@ -156,3 +156,10 @@ def test_signatures_are_added_or_take_the_place_of_ours(tmp_path):
         np.testing.assert_allclose(loaded.signatures[name](x=frames)["logits"], model.dense(frames), atol=1e-5)
     with pytest.raises(ModelError, match=r"'bare' must be a tf.function"):
         model.export(tmp_path / "out", signatures={"bare": lambda x: x})
+
+
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_24", "FLOAT", "ULAW"])
+def test_wav_refuses_what_is_not_16_bit_pcm(served, babble, subtype):
+    soundfile.write(file := io.BytesIO(), babble(900), 8000, subtype, format="WAV")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="WAV"):
+        served.signatures["wav"](wav=tf.constant([file.getvalue()]))

@@ -9,6 +9,7 @@ import pytest
 import soundfile
 
 import tfasr
+from tests.support import assert_close, values
 from tfasr.config.recipe import read_recipe
 from tfasr.training import train
 from tfasr.training.assembly import build_model
@@ -46,3 +47,22 @@ def test_a_checkpoint_without_a_head_takes_a_new_vocabulary(overrides, tmp_path)
     np.testing.assert_array_equal(
         model.encoder.projection.kernel.numpy(), tfasr.load(BASE).encoder.projection.kernel.numpy()
     )
+
+
+def test_a_run_with_dropout_and_time_masks_resumes_exactly(overrides, tmp_path):
+    changes = [
+        *overrides,
+        f"model.init_from={BASE}",
+        "model.encoder.dropout=0.2",
+        "model.encoder.time_mask_fraction=0.5",
+        "training.steps=4",
+        "training.checkpoints={every_steps: 1, keep: 4}",
+    ]
+    unbroken = train(RECIPE, changes)
+    second = tmp_path / "run/checkpoints/step-00000002.keras"
+    resumed = train(RECIPE, [*changes, f"run_dir={tmp_path / 'again'}"], resume_from=second)
+    assert resumed.step == 4
+    assert_close(resumed.get_weights(), unbroken.get_weights(), 1e-7)
+    assert_close(values(resumed.optimizer.variables), values(unbroken.optimizer.variables), 1e-5)
+    kernels = (model.encoder.blocks[1].expand.kernel.numpy() for model in (resumed, tfasr.load(second)))
+    assert np.abs(np.subtract(*kernels)).max() > 1e-5

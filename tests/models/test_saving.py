@@ -226,3 +226,18 @@ def test_what_cannot_be_loaded_says_why(spoil, message, tmp_path):
     spoil(tmp_path / "model.keras")
     with pytest.raises(ModelError, match=message):
         tfasr.load(tmp_path / "model.keras")
+
+
+def test_keras_alone_loads_a_model_once_its_class_is_imported(tmp_path):
+    model = tiny_model()
+    model.compile()
+    model.optimizer.build(model.trainable_weights)
+    model.save(tmp_path / "model.keras")
+    script = """
+import keras, sys
+from tfasr import SpeechModel
+model = keras.saving.load_model(sys.argv[1])
+print(model.count_params(), model.tokenizer.vocab_size, type(model.optimizer).__name__)
+"""
+    result = python("-c", script, tmp_path / "model.keras")
+    assert result.stdout.split() == [str(model.count_params()), "6", "AdamW"], result.stderr

@@ -389,3 +389,83 @@ def test_random_layers_draw_anew_on_each_replica_and_step(two_replicas, layer, j
     assert len({row.tobytes() for row in seen}) == len(seen) == 4
     seeds = model.dropout.seed_generator.state.value
     assert_close(*([each] for each in values(two_replicas.experimental_local_results(seeds))), tolerance=0)
+
+
+def test_keras_accumulation_option_on_two_replicas(two_replicas):
+    expected, pair = mine(), batch(7)
+    with two_replicas.scope():
+        model = mine()
+        model.compile(SGD(0.1, gradient_accumulation_steps=2))
+    model.fit(dataset_of([rows_of(pair, slice(4)), rows_of(pair, slice(4, 7))]), verbose=0)
+    reference_step(expected, pair)
+    assert_close(model.get_weights(), expected.get_weights())
+    assert model.step == 1
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        lambda: SGD(0.1, clipnorm=0.5),
+        lambda: SGD(0.1, clipvalue=0.1),
+        lambda: keras.optimizers.MultiOptimizer(
+            keras.optimizers.OptimizerMap(SGD(0.1, global_clipnorm=0.5), {".*bias": SGD(0.2, global_clipnorm=0.2)})
+        ),
+    ],
+    ids=["clipnorm", "clipvalue", "groups"],
+)
+def test_every_kind_of_clipping_applies_to_the_gradient_of_all_replicas(optimizer, two_replicas):
+    expected, (inputs, y_true) = mine(), batch()
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(reference_losses(*expected(inputs).values(), y_true))
+    gradients = tape.gradient(loss, expected.trainable_weights)
+    assert np.linalg.norm(gradients[-1]) > 0.5
+    optimizer().apply(gradients, expected.trainable_weights)
+    with two_replicas.scope():
+        model = mine()
+        model.compile(optimizer())
+    model.train_on_batch(inputs, y_true)
+    assert_close(model.get_weights(), expected.get_weights())
+
+
+def test_a_bare_compile_picks_adamw_with_clipping():
+    model = mine()
+    model.compile()
+    assert isinstance(model.optimizer, tfasr.optimization.AdamW)
+    assert model.optimizer.global_clipnorm
+
+
+def test_a_gpu_does_not_turn_xla_on(monkeypatch):
+    model, stock = mine(), keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
+    gpu = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind=None: [gpu])
+    for each in (model, stock):
+        each.compile("sgd")
+    assert (model.jit_compile, stock.jit_compile) == (False, True)
+
+
+def test_jit_compile_reaches_xla_on_two_replicas_and_leaves_text_outside(two_replicas):
+    class Watched(Mine):
+        def call(self, inputs, training=False):
+            if training:
+                compiled.append(tf.__internal__.get_enclosing_xla_context() is not None)
+            return super().call(inputs, training)
+
+    compiled, expected, (inputs, y_true) = [], mine(), batch()
+    with two_replicas.scope():
+        model = mine(Watched)
+        model.compile(SGD(0.1), jit_compile=True, metrics=[tfasr.metrics.WER()])
+    model.train_on_batch(inputs, {**y_true, "text": np.array(["a", "b", "c", "a b"])})
+    reference_step(expected, (inputs, y_true))
+    assert set(compiled) == {True}
+    assert_close(model.get_weights(), expected.get_weights())
+
+
+@pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+def test_half_precision_does_not_round_the_audio(precision):
+    class Listening(Mine):
+        def call(self, inputs, training=False):
+            return {**super().call(inputs), "heard": inputs["audio"]}
+
+    with precision_scope(precision):
+        model, inputs = mine(Listening), batch()[0]
+    np.testing.assert_array_equal(model(inputs)["heard"], inputs["audio"], strict=True)

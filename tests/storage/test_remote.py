@@ -190,3 +190,15 @@ def test_audio_is_read_by_range_and_a_failure_midway_is_not_its_end(s3, faulty_s
     faulty_s3(lambda method, _: method == "GET" and next(downloads) >= 2)
     with pytest.raises(AudioError, match=f"Cannot read {s3}/long.wav"):
         audio.read(f"{s3}/long.wav")
+
+
+@pytest.mark.parametrize(("store", "scheme"), [("s3", "s3"), ("gcs", "gs")])
+def test_an_object_store_is_never_asked_to_rename(store, scheme, request, monkeypatch):
+    bucket = request.getfixturevalue(store)
+    system = fsspec.filesystem(scheme, use_listings_cache=False)
+    for name in {"mv", "mv_file"} & set(dir(system)):
+        monkeypatch.setattr(system, name, lambda *_, **__: pytest.fail("it renamed"))
+    for text in ("old", "new"):
+        storage.write_text(f"{bucket}/file", text)
+        upload_model(f"{bucket}/model", text)
+    assert storage.read_bytes(f"{bucket}/file") == storage.read_bytes(f"{bucket}/model/saved_model.pb") == b"new"

@@ -340,6 +340,7 @@ def test_a_new_vocabulary_keeps_the_encoder_and_lists_what_is_new(letters, caplo
     training.copy_weights(source, target)
     assert_close(target.encoder.get_weights(), source.encoder.get_weights(), 0)
     assert_close(target.heads["ctc"].get_weights(), head, 0)
+    assert f"Copied {len(target.encoder.weights)} weights, of encoder/" in caplog.text
     assert "New weights: heads/ctc_head/projection/kernel" in caplog.text
 
 

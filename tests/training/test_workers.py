@@ -139,3 +139,25 @@ def test_a_run_on_s3_survives_a_dead_worker_and_stops_for_sigterm(launch, s3, to
     assert storage.read_text(f"{s3}/run/train.log").count("Trying the costliest") >= 2
     assert storage.list_dir(f"{s3}/run/tensorboard")
     assert f"saved at step {tfasr.load(f'{s3}/run/last.keras').step}." in errors
+
+
+def averaged_fit(scope=contextlib.nullcontext, **options):
+    with scope():
+        model = mine()
+        model.compile(keras.optimizers.SGD(0.1, global_clipnorm=2.0, use_ema=True, ema_momentum=0.5), **options)
+    model.fit(dataset_of([batch(4, 0), batch(4, 1, poisoned_row=3), batch(3, 2)]), verbose=0)
+    return [weight.tolist() for weight in model.get_weights()]
+
+
+def test_ema_and_an_xla_gradient_step_on_two_workers_equal_one_device(launch):
+    script = """
+import json, tensorflow as tf
+strategy = tf.distribute.MultiWorkerMirroredStrategy()
+from tests.training.test_workers import averaged_fit
+print(json.dumps(averaged_fit(strategy.scope, jit_compile=True)))
+"""
+    workers, expected = launch("-c", script), averaged_fit()
+    for worker in workers:
+        output, errors = worker.communicate(timeout=300)
+        assert worker.returncode == 0, errors
+        assert_close(json.loads(output), expected)
