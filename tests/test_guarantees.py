@@ -13,6 +13,7 @@ import tensorflow as tf
 import tfasr
 from tests.support import HOP, RATE, TINY, TINY_TRANSDUCER, TOKENIZER, assert_close, batch, dataset_of, rows_of
 from tfasr.config.model import merged
+from tfasr.errors import ConfigError
 
 WAV2VEC2 = {
     "type": "wav2vec2",
@@ -161,3 +162,11 @@ def test_float16_masks_stay_finite_where_a_row_has_no_frame_to_attend_to(encoder
     assert np.isfinite(half["logits"]).all()
     for row, length in enumerate(exact["logits_length"]):
         np.testing.assert_allclose(half["logits"][row, :length], exact["logits"][row, :length], atol=0.1)
+
+
+def test_batch_norm_under_xla_on_two_replicas_is_refused(two_replicas):
+    with two_replicas.scope():
+        model = build("batch_norm")
+        with pytest.raises(ConfigError, match="jit_compile"):
+            model.compile(jit_compile=True)
+        model.compile()

@@ -21,10 +21,10 @@ class AttentionView:
         head_width = width * group // heads
         self.scale = head_width**-0.5
         self.by_head = tf.stack([layout.rows, -1, heads, head_width])
-        self.positions_by_head = [1, -1, heads, head_width]
+        self.positions_by_head, self.joined_rows = [-1, heads, head_width], [heads, -1, head_width]
         # In float32, where the mask is finite: a row with no frames then gives a uniform mix and no NaN.
         visible = visible[:, :, ::group] if group > 1 else visible
-        self.hidden = (1 - tf.cast(tf.expand_dims(visible, 1), tf.float32)) * -1e9
+        self.hidden = (1 - tf.cast(tf.expand_dims(visible, 0), tf.float32)) * -1e9
 
         queries, keys = (layout.frames + group - 1) // group, tf.shape(visible)[2]
         self.missing_frames = queries * group - layout.frames
@@ -38,10 +38,10 @@ class AttentionView:
         self._skipped, self._kept = tf.stack([0, queries - 1]), tf.stack([layout.rows * heads, queries * (span - 1)])
         self._shifted = tf.stack([layout.rows * heads * queries, span - 1])
         self._visible_part = tf.stack([layout.rows * heads * queries, keys])
-        self._scores = tf.stack([layout.rows, heads, queries, keys])
+        self._scores = tf.stack([heads, layout.rows, queries, keys])
 
     def by_key(self, by_distance: tf.Tensor) -> tf.Tensor:
-        """Scores [B,heads,Q,Q+K] for each distance to scores [B,heads,Q,K] for each key."""
+        """Scores [heads,B*Q,Q+K] for each distance to scores [heads,B,Q,K] for each key."""
         # Query i needs column Q - 1 - i + j for key j. Reading the rows one element shorter shifts each by one more.
         # The gradient of `tf.slice` is ten times as fast as that of indexing.
         flat = tf.slice(tf.reshape(by_distance, self._flat), self._skipped, self._kept)
@@ -76,16 +76,17 @@ class RelativeAttention(keras.layers.Layer):
 
         content_query = _split_heads(tf.nn.bias_add(query, self.content_bias), view.by_head)
         position_query = _split_heads(tf.nn.bias_add(query, self.position_bias), view.by_head)
+        position_query = tf.reshape(position_query, view.joined_rows)  # all rows share the positions
         by_content = tf.matmul(content_query, _split_heads(key * view.scale, view.by_head), transpose_b=True)
-        positions = _split_heads(self.position(view.positions), view.positions_by_head)
-        scores = tf.add_n([by_content, view.by_key(tf.matmul(position_query, positions, transpose_b=True))])
+        positions = tf.transpose(tf.reshape(self.position(view.positions), view.positions_by_head), [1, 2, 0])
+        scores = tf.add_n([by_content, view.by_key(tf.matmul(position_query, positions))])
         weights = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + view.hidden), value.dtype)
-        mixed = tf.transpose(tf.matmul(weights, _split_heads(value, view.by_head)), [0, 2, 1, 3])
+        mixed = tf.transpose(tf.matmul(weights, _split_heads(value, view.by_head)), [1, 2, 0, 3])
         if view.group > 1:
             mixed = tf.slice(tf.reshape(mixed, [layout.rows, -1, self.width]), [0, 0, 0], layout.shape(self.width))
         return self.project(tf.reshape(mixed, [-1, self.width])), memory
 
 
 def _split_heads(x: tf.Tensor, shape: Any) -> tf.Tensor:
-    """Frames to [B,heads,T / group,head width]."""
-    return tf.transpose(tf.reshape(x, shape), [0, 2, 1, 3])
+    """Frames to [heads,B,T / group,head width]."""
+    return tf.transpose(tf.reshape(x, shape), [2, 0, 1, 3])

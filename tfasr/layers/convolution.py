@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfasr.layers.masking import Layout, fold, zero_padding
@@ -50,10 +51,14 @@ class Subsampling(keras.layers.Layer):
         return length
 
     def call(self, features: tf.Tensor, length: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        x = tf.expand_dims(features, -1)
-        for convolution in self.convolutions:
-            x, length = zero_padding(x, length), halved(length)
-            if isinstance(convolution, keras.layers.Conv2D):
+        x = tf.expand_dims(zero_padding(features, length), -1)
+        for index, convolution in enumerate(self.convolutions):
+            if index > 1:
+                x = zero_padding(x, length)
+            length = halved(length)
+            if index == 0:
+                x = _first_convolution(x, length, convolution)
+            elif isinstance(convolution, keras.layers.Conv2D):
                 # The op's own padding saves a copy, and a third of the gradient's time with oneDNN.
                 kernel, bias = (tf.cast(each, x.dtype) for each in (convolution.kernel, convolution.bias))
                 x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, 2, _BORDER), bias))
@@ -61,6 +66,18 @@ class Subsampling(keras.layers.Layer):
                 x = convolution(tf.pad(x, _BORDER))
         projected = self.projection(tf.reshape(x, [-1, self.flat_width]))
         return tf.reshape(projected, [tf.shape(x)[0], tf.shape(x)[1], self.projection.units]), length
+
+
+def _first_convolution(x: tf.Tensor, output_length: tf.Tensor, convolution: keras.layers.Conv2D) -> tf.Tensor:
+    """The layer on one channel, with zeros past `output_length`.
+
+    Its output is by far the model's largest tensor. So the mask and the bias go into the patches, as a tenth tap.
+    """
+    taps = tf.nn.conv2d(x, tf.constant(np.eye(9, 10).reshape(3, 3, 1, 10), x.dtype), 2, _BORDER)
+    patches = zero_padding(tf.nn.bias_add(taps, tf.constant(np.eye(10)[9], x.dtype)), output_length)
+    kernel, bias = (tf.reshape(each, [-1, convolution.filters]) for each in (convolution.kernel, convolution.bias))
+    y = tf.nn.relu(tf.matmul(fold(patches), tf.cast(tf.concat([kernel, bias], 0), x.dtype)))
+    return tf.reshape(y, [tf.shape(patches)[0], tf.shape(patches)[1], patches.shape[2], convolution.filters])
 
 
 class ConvolutionModule(keras.layers.Layer):

@@ -22,9 +22,9 @@ class LayerNorm(keras.layers.LayerNormalization):
             unit = centred * scale
 
             def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-                of_unit = upstream * gamma
-                of_x = (of_unit - _row_means(of_unit) - unit * _row_means(of_unit * unit)) * scale
-                return of_x, tf.reduce_sum(upstream * unit, 0), tf.reduce_sum(upstream, 0)
+                along, shares = upstream * unit, tf.expand_dims(gamma / gamma.shape[0], 1)
+                of_x = (upstream * gamma - tf.matmul(upstream, shares) - unit * tf.matmul(along, shares)) * scale
+                return of_x, tf.reduce_sum(along, 0), tf.reduce_sum(upstream, 0)
 
             return unit * gamma + beta, gradient
 

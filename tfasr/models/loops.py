@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfasr import keras_private
 from tfasr.errors import ConfigError, ModelError
+from tfasr.layers import MaskedBatchNorm
 from tfasr.metrics.latest import Outputs
 from tfasr.metrics.ratios import Ratio
 from tfasr.models import fit_checks, workers
@@ -83,6 +84,10 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
         strategy = self.distribute_strategy
         if mode == "step" and strategy.num_replicas_in_sync > 1 and not isinstance(strategy, tf.distribute.TPUStrategy):
             raise ConfigError('jit_compile="step" needs one device or a TPU. On several replicas use jit_compile=True.')
+        if mode is True and strategy.num_replicas_in_sync > 1 and not isinstance(strategy, tf.distribute.TPUStrategy):
+            layers = keras_private.layers_by_key(self).values()
+            if any(isinstance(layer, MaskedBatchNorm) and layer.trainable for layer in layers):
+                raise ConfigError("Replicas cannot share BatchNorm's statistics under jit_compile. Use norm: layer.")
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:

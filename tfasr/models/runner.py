@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from tfasr import errors
 from tfasr.models.batches import LABEL_SPECS, Tensors, bucketed, check, unpack, without_strings
+from tfasr.models.graphs import has_accelerator
 
 if TYPE_CHECKING:
     from tfasr.models.base import BaseModel
@@ -45,7 +46,7 @@ class StepRunner:
         self.model, self.name, self.host = model, name, host
         self.strategy = model.distribute_strategy
         self.whole_step_xla = model.jit_compile == "step" or isinstance(self.strategy, tf.distribute.TPUStrategy)
-        self._has_accelerator = any(device.device_type != "CPU" for device in tf.config.list_logical_devices())
+        self._has_accelerator = has_accelerator()
         self.traces = 0
         self.reading_seconds = self.audio_samples = 0.0  # running totals
         self.finished_at = 0.0  # of the latest batch, by `time.perf_counter`

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import keras
@@ -21,20 +20,13 @@ from tfasr.metrics import WER
 from tfasr.models import batches, beams
 from tfasr.models.base import BaseModel
 from tfasr.models.batches import Tensors
+from tfasr.models.graphs import Graphs, in_halves
 from tfasr.models.saving import precision_scope
 from tfasr.models.serving import Serving
 from tfasr.tokenizers import Tokenizer
 
 _ENCODERS = {"conformer": Conformer, "wav2vec2": Wav2Vec2Encoder}
 _HEADS = {"ctc": CtcHead, "transducer": TransducerHead}
-
-
-class _Graphs:
-    """The traced functions behind `encode` and `decode`, out of sight of Keras' tracking."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.by_key: dict[Any, Any] = {}
 
 
 @keras.saving.register_keras_serializable(package="tfasr")
@@ -60,7 +52,7 @@ class SpeechModel(BaseModel):
                 for name, settings in self.settings.heads
                 if settings
             }
-        self._graphs = _Graphs()
+        self._graphs = Graphs()
 
     @classmethod
     def from_preset(
@@ -151,16 +143,17 @@ class SpeechModel(BaseModel):
 
     def encode(self, inputs: Tensors) -> tuple[np.ndarray, np.ndarray]:
         """The encoder's frames, float32 [B,T,D], and their counts."""
-        encoded, length = self._run(None, inputs)
-        return encoded.numpy(), length.numpy()
+        encoded, length = zip(*self._run("encode", self._encode, inputs), strict=True)
+        return np.concatenate(encoded), np.concatenate(length)
 
     def decode(self, inputs: Tensors, settings: DecodingSettings | None = None) -> list[Decoded]:
         """Each utterance's text, tokens, times and scores, greedy or with a beam as the settings say."""
         settings = settings or self.decoding
         if not settings.beam_size:
-            emissions, checksum = self._run(settings, inputs)
-            exporting.check_finite([checksum])
-            return [self.describe([best]) for best in unbatch(emissions)]
+            key = ("greedy", settings.head, settings.max_symbols_per_frame)
+            parts = self._run(key, functools.partial(self._emit, settings), inputs)
+            exporting.check_finite(checksum for _, checksum in parts)
+            return [self.describe([best]) for emissions, _ in parts for best in unbatch(emissions)]
         head, scorer = self.head(settings), self._scorers.get(settings)
         rows = zip(*self.encode(inputs), strict=True)
         return [self.describe(head.search(frames[:count], settings, scorer)) for frames, count in rows]
@@ -171,13 +164,13 @@ class SpeechModel(BaseModel):
             return None
         self.make()
         settings = settings or self.decoding
-        key = (exporting.STREAM, settings.head, settings.max_symbols_per_frame)
-        with self._graphs.lock:
-            if key not in self._graphs.by_key:
-                signature = Serving(self.encoder, self.head(settings), settings).signatures()[exporting.STREAM]
-                graph = tf.function(signature.function, autograph=False).get_concrete_function(signature.specs)
-                self._graphs.by_key[key] = graph, exporting.describe_stream(signature)
-        graph, description = self._graphs.by_key[key]
+
+        def trace() -> Any:
+            signature = Serving(self.encoder, self.head(settings), settings).signatures()[exporting.STREAM]
+            graph = tf.function(signature.function, autograph=False).get_concrete_function(signature.specs)
+            return graph, exporting.describe_stream(signature)
+
+        graph, description = self._graphs.get(("stream", settings.head, settings.max_symbols_per_frame), trace)
         return exporting.ChunkDecoder(graph, description, self.frame_seconds)
 
     def describe(self, hypotheses: Sequence[Hypothesis]) -> Decoded:
@@ -200,19 +193,14 @@ class SpeechModel(BaseModel):
     def _greedy(self, y_pred: Tensors) -> Emissions:
         return self.head().greedy(tf.cast(y_pred["encoded"], tf.float32), y_pred["encoded_length"], self.decoding)
 
-    def _run(self, settings: DecodingSettings | None, inputs: Tensors) -> Any:
-        """Greedy decoding, or without settings the encoder alone, through one trace for all shapes."""
+    def _run(self, key: Hashable, function: Callable[[Tensors], Any], inputs: Tensors) -> list[Any]:
+        """The results of `function` on one or two runs of rows, through one trace for all shapes."""
         self.make()
         limits = {"sample_rate": self.sample_rate, "vocab_size": self.tokenizer.vocab_size}
         inputs, _ = batches.check(inputs, batches.INPUT_SPECS, needs_labels=False, **limits)
-        key = settings and (settings.head, settings.max_symbols_per_frame)
-        with self._graphs.lock:
-            if key not in self._graphs.by_key:
-                function = functools.partial(self._emit, settings) if settings else self._encode
-                self._graphs.by_key[key] = tf.function(function, autograph=False).get_concrete_function(
-                    batches.INPUT_SPECS
-                )
-        return self._graphs.by_key[key]({name: inputs[name] for name in batches.INPUT_SPECS})
+        specs = batches.INPUT_SPECS
+        graph = self._graphs.get(key, lambda: tf.function(function, autograph=False).get_concrete_function(specs))
+        return in_halves(graph, {name: inputs[name] for name in specs}, least_samples=4 * self.sample_rate)
 
     def _servable(self) -> exporting.Servable:
         if self._has_own_recognize:

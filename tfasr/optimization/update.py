@@ -219,7 +219,8 @@ def _when(condition: tf.Tensor, action: Callable[[], None], within: Any = None) 
     if tf.distribute.has_strategy():
         tf.distribute.get_replica_context().merge_call(branch, args=(condition, action))
     else:
-        tf.cond(condition, action, lambda: None)
+        with within or contextlib.nullcontext():
+            tf.cond(condition, action, lambda: None)
 
 
 @contextlib.contextmanager
