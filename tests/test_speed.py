@@ -4,14 +4,16 @@ import os
 import pickle
 import re
 import tomllib
+from unittest import mock
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfasr
 from tests.losses.test_transducer import problem, tensors, with_gradients
-from tests.support import RATE, ROOT, TINY, TINY_TRANSDUCER, TOKENIZER, batch, python
+from tests.support import RATE, ROOT, TINY, TINY_TRANSDUCER, TOKENIZER, batch, mine, python
 from tests.test_guarantees import WAV2VEC2
 from tfasr.config.decoding import DecodingSettings
 from tfasr.config.training import TrainingSettings
@@ -153,3 +155,15 @@ def test_the_toolkits_that_benchmarks_compare_with_are_no_dependencies():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     listed = [project["dependencies"], *project["optional-dependencies"].values()]
     assert not re.findall("pyctcdecode|torch|tensorflowasr", str(listed).lower())
+
+
+def test_one_device_measures_the_gradients_norm_once():
+    model = mine()
+    model.compile(keras.optimizers.SGD(0.1, global_clipnorm=1.0))
+    model.train_on_batch(*batch())
+    with mock.patch.object(
+        model.optimizer, "apply", side_effect=lambda *_: seen.append(model.optimizer.global_clipnorm)
+    ):
+        seen = []
+        tf.function(model.train_step, autograph=False).get_concrete_function(batch())
+    assert (seen, model.optimizer.global_clipnorm) == ([None], 1.0)

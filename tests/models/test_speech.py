@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import tfasr
-from tests.support import RATE, TOKENIZER, assert_close, batch, tiny_model
+from tests.support import RATE, TOKENIZER, assert_close, batch, rows_of, tiny_model
 from tfasr.errors import ConfigError
+from tfasr.models import graphs
 
 
 @pytest.mark.parametrize(
@@ -64,3 +65,14 @@ def test_transcribing_between_steps_changes_nothing_and_short_clips_train():
         weights.append(model.get_weights())
     assert model.step == 2
     assert_close(*weights, 0)
+
+
+@pytest.mark.parametrize("beam_size", [0, 2])
+def test_a_batch_run_in_halves_keeps_its_rows_in_order(beam_size, monkeypatch):
+    monkeypatch.setattr(graphs, "_has_several_threads", lambda: True)
+    model, (inputs, _) = tiny_model(), batch(5, samples=RATE)
+    model.beam_size = beam_size
+    assert len(graphs.in_halves(dict, inputs, least_samples=4 * RATE)) == 2
+    alone = [model.decode(rows_of(inputs, [row]))[0] for row in range(5)]
+    assert len({each.tokens for each in alone}) == 5
+    assert [(each.tokens, each.times) for each in model.decode(inputs)] == [(each.tokens, each.times) for each in alone]

@@ -31,9 +31,7 @@ def in_halves(graph: Callable[[Tensors], Any], inputs: Tensors, *, least_samples
     An encoder is one chain of ops, and many are too small for several cores. Two chains fill each other's gaps.
     """
     rows, samples = inputs["audio"].shape
-    one_thread = 1 in (tf.config.threading.get_intra_op_parallelism_threads(), os.cpu_count())
-    one_thread = one_thread or os.environ.get("TF_NUM_INTRAOP_THREADS") == "1"
-    if rows < 4 or rows * samples < least_samples or one_thread or has_accelerator():
+    if rows < 4 or rows * samples < least_samples or has_accelerator() or not _has_several_threads():
         return [graph(inputs)]
     first, second = (
         {name: x[part] for name, x in inputs.items()} for part in (slice(rows // 2), slice(rows // 2, None))
@@ -45,3 +43,8 @@ def in_halves(graph: Callable[[Tensors], Any], inputs: Tensors, *, least_samples
 
 def has_accelerator() -> bool:
     return any(device.device_type != "CPU" for device in tf.config.list_logical_devices())
+
+
+def _has_several_threads() -> bool:
+    chosen = tf.config.threading.get_intra_op_parallelism_threads() or os.environ.get("TF_NUM_INTRAOP_THREADS")
+    return str(chosen) != "1" and os.cpu_count() != 1
