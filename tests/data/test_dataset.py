@@ -65,6 +65,24 @@ def test_training_batches_are_a_pure_function_of_seed_and_step(tones):
     assert ids(data).count("(no speech)") == 3
 
 
+def test_a_clip_is_augmented_anew_each_epoch_cached_or_not(tones):
+    options = {"sample_rate": RATE, "training": True, "augmentation": {"gain_db": [-6, 6]}}
+    clip = [tfasr.Manifest.read(tones)[0]]
+    plain, cached = (
+        [batches.batch(epoch)[0]["audio"].tobytes() for epoch in range(3)]
+        for batches in (Batches(clip, TOKENIZER, cache_megabytes=size, **options) for size in (0, 1))
+    )
+    assert plain == cached
+    assert len(set(plain)) == 3
+
+
+def test_slowed_and_padded_clips_still_fit_their_batch(tones):
+    augmentation = {"speeds": [0.5], "silence_seconds": 0.3, "silence_probability": 1}
+    data = dataset(tones, batch_seconds=4, training=True, augmentation=augmentation)
+    lengths = [inputs["audio_length"] for inputs, _ in data.as_numpy_iterator()]
+    assert 2 < max(len(each) * each.max() for each in lengths) / RATE <= 4
+
+
 def test_joined_rows_hold_the_same_audio_and_words_in_order(tones):
     options = {"sample_rate": RATE, "batch_size": 4, "training": True}
     plain, joined = (Batches(tones, TOKENIZER, augmentation={"join": most}, **options) for most in (1, 3))

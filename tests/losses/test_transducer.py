@@ -192,6 +192,13 @@ def test_the_band_follows_the_alignment():
     assert nodes.argmax(1).tolist() == [0, 1, 2, 3] + [4] * 8
 
 
+def test_the_band_holds_each_labels_median_frame_when_all_paths_are_equal():
+    _, nodes = prune_lattice(tf.zeros([1, 21, 2]), tf.zeros([1, 4, 2]), *tensors([[21], [[1, 1, 1]], [3]]), band=2)
+    medians = np.median(list(itertools.combinations_with_replacement(range(21), 3)), axis=0).astype(int)
+    for place, frame in enumerate(medians):
+        assert np.flatnonzero(nodes[0, frame]).tolist() == [place, place + 1]
+
+
 @pytest.mark.parametrize("scale", [1, 100])
 def test_a_path_always_remains(scale):
     inputs, targets = problem(7, length=(2, 1, 30, 9, 17), labels_length=(12, 12, 12, 7, 1))

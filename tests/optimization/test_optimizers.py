@@ -113,3 +113,18 @@ def test_muon_steps_along_the_orthogonalized_gradient_and_leaves_small_weights_t
     step = left.T @ (0.95 - results[0][0]) @ right.T / (0.1 * 0.2 * 96**0.5)
     np.testing.assert_allclose(step, np.diag(np.diag(step)), atol=1e-3)
     assert 0.65 < np.diag(step).min() <= np.diag(step).max() < 1.25
+
+
+def test_muon_follows_nesterov_momentum():
+    gradients = np.random.default_rng(0).normal(size=(3, 32, 48)).astype(np.float32)
+
+    def last_step(gradients):
+        weight, optimizer = keras.Variable(tf.zeros([32, 48])), optimization.Muon(0.1, weight_decay=0.0)
+        for gradient in gradients:
+            weight.assign(tf.zeros([32, 48]))
+            optimizer.apply([tf.constant(gradient)], [weight])
+        return weight.numpy()
+
+    # A first step depends on its gradient's direction alone, so it can stand for any other.
+    ahead = gradients[2] + 0.95 * gradients[2] + 0.95**2 * gradients[1] + 0.95**3 * gradients[0]
+    assert_close([last_step(gradients)], [last_step([ahead])])

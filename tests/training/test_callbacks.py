@@ -75,6 +75,14 @@ def test_the_best_model_and_the_patience_outlast_a_restart(tmp_path):
     assert rows[0]["learning_rate"] == pytest.approx(0.001)
 
 
+@pytest.mark.parametrize(("direction", "best"), [("min", 3), ("max", 4)])
+def test_the_best_model_follows_the_direction_and_is_the_later_of_equals(direction, best, tmp_path):
+    scores = Scores([1, 3, 1, 3, 2])
+    fit(quick(), tmp_path, scores, 5, direction=direction, keep=1)
+    assert steps(tmp_path) == [best, 5]
+    assert_close(tfasr.load(tmp_path / "best.keras").get_weights(), scores.weights[best], 0)
+
+
 @pytest.mark.parametrize(
     ("options", "scores", "last"),
     [
