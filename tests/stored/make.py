@@ -2,7 +2,8 @@
 
     python -m tests.stored.make tests/stored/v2
 
-Run it once, when a format's version rises. A released folder is never written again.
+Run it once, when a format's version rises, with the oldest TensorFlow that is supported.
+A released folder is never written again.
 """
 
 import contextlib
@@ -24,6 +25,7 @@ from tfasr.language_models.neural_training import train_neural_lm
 
 MODELS = ("ctc.keras", "transducer.keras", "wav2vec2.keras")
 NEURAL_LMS = ("lstm.safetensors", "transformer.safetensors")
+EXPORTS = ("saved_model", "transducer.tflite", "transducer.onnx")
 RUN_EPOCHS = 2
 
 
@@ -77,8 +79,8 @@ def make():
         model.save(kept / name, include_optimizer=False)
         expected["frames"][name] = frames_of(model).round(5).tolist()
     transducer.save_weights(kept / "transducer.weights.h5", include_optimizer=False)
-    transducer.export(kept / "transducer.tflite")
-    transducer.export(kept / "transducer.onnx")
+    for name in EXPORTS:
+        transducer.export(kept / name)
 
     for name in NEURAL_LMS:
         network = NeuralLmSettings(type=Path(name).stem, width=8, layers=1)

@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import tfasr
-from tests.stored.make import MODELS, NEURAL_LMS, frames_of, lm_score
+from tests.stored.make import EXPORTS, MODELS, NEURAL_LMS, frames_of, lm_score
 from tests.support import RATE, TEXTS
 from tfasr.errors import TfasrError
+from tfasr.exporting.saved_model import METADATA_FILE
 
 FOLDERS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 
@@ -38,7 +39,7 @@ def test_a_model_gives_the_same_frames(stored, name):
     np.testing.assert_allclose(frames_of(tfasr.load(name)), stored["frames"][name], atol=2e-3)
 
 
-@pytest.mark.parametrize("name", ["ctc.keras", "transducer.keras", "transducer.tflite", "transducer.onnx"])
+@pytest.mark.parametrize("name", ["ctc.keras", "transducer.keras", *EXPORTS])
 def test_a_model_or_export_still_knows_its_training_set(stored, tones, name):
     paths = [each.audio_filepath for each in tfasr.Manifest.read(tones)]
     assert [each.text for each in tfasr.Recognizer(name).transcribe(paths)] == TEXTS
@@ -102,13 +103,14 @@ def resume(_):
         ("ctc.keras", in_member("config.json"), tfasr.load),
         ("*.weights.h5", in_weights, lambda path: tfasr.load("transducer.keras").load_weights(path)),
         ("*.tflite", in_bytes(b'"format_version": '), tfasr.Recognizer),
+        ("saved_model", lambda path: in_bytes(b'"format_version": ')(path / METADATA_FILE), tfasr.Recognizer),
         ("*.onnx", in_bytes(b'"format_version": '), tfasr.Recognizer),
         ("lstm.*", in_bytes(rb'version\\": '), lambda path: lm_score(path, tfasr.load("transducer.keras").tokenizer)),
         ("run/config.yaml", in_bytes(b"version: "), resume),
         ("run/checkpoints/*", in_member("training_state.json"), resume),
         ("shards/manifest.jsonl", in_bytes(b"shard_v"), resume),
     ],
-    ids=["model", "weights", "litert", "onnx", "neural LM", "config", "checkpoint", "shards"],
+    ids=["model", "weights", "litert", "savedmodel", "onnx", "neural LM", "config", "checkpoint", "shards"],
 )
 def test_a_newer_version_is_refused(stored, pattern, raise_version, use):
     (path,) = Path().glob(pattern)
