@@ -18,7 +18,7 @@ import tfasr
 from tfasr.config.training import TrainingSettings
 from tfasr.config.yaml_files import apply_overrides
 from tfasr.data import Batches
-from tfasr.models.saving import precision_scope
+from tfasr.models.precision import precision_scope
 from tfasr.optimization.update import strategy_scope
 from tfasr.training.devices import make_strategy
 

@@ -11,7 +11,18 @@ import pytest
 import tensorflow as tf
 
 import tfasr
-from tests.support import HOP, RATE, TINY, TINY_TRANSDUCER, TOKENIZER, assert_close, batch, dataset_of, rows_of
+from tests.support import (
+    HOP,
+    RATE,
+    TINY,
+    TINY_TRANSDUCER,
+    TOKENIZER,
+    assert_close,
+    batch,
+    dataset_of,
+    rows_of,
+    tiny_model,
+)
 from tfasr.config.model import merged
 from tfasr.errors import ConfigError
 
@@ -72,7 +83,13 @@ def test_the_predicted_length_is_the_real_one(encoder):
 
 
 @each_encoder
-@pytest.mark.parametrize("padding", [0.0, 1.0], ids=["zeros", "noise"])
+def test_frames_are_as_long_as_the_model_says(encoder):
+    model = shared(encoder)
+    assert model.encoder.output_length(60 * RATE) * model.frame_seconds == pytest.approx(60, abs=0.1)
+
+
+@each_encoder
+@pytest.mark.parametrize("padding", [0.0, 1.0, np.nan], ids=["zeros", "noise", "NaN"])
 def test_frames_do_not_depend_on_padding_or_neighbours(encoder, padding):
     model = shared(encoder)
     sizes = np.array([0, 1, 199, *(200 + k * HOP + d for k in (1, 8, 11, 30, 33) for d in (-1, 0, 1))], np.int32)
@@ -116,6 +133,17 @@ def test_two_replicas_with_accumulation_equal_one_device(encoder, two_replicas):
     assert history["loss"][0] == pytest.approx(loss, rel=1e-5)
     assert_close(spread.get_weights(), single.get_weights())
     assert np.abs(before[-1] - single.get_weights()[-1]).max() > 1e-4
+
+
+def test_padding_and_filler_rows_stay_out_of_batch_statistics():
+    inputs, y_true = batch(3, samples=3000)
+    padded = {**inputs, "audio": np.tile(inputs["audio"], 2)}, {**y_true, "weight": np.float32([1, 1, 0])}
+    results = []
+    for pair in (rows_of((inputs, y_true), slice(2)), padded):
+        model = tiny_model(**merged(ENCODERS["efficient"], {"norm": "batch"}))
+        model.compile(keras.optimizers.SGD(0.01), run_eagerly=True)
+        results.append([model.train_on_batch(*pair), *model.get_weights()])
+    assert_close(*results, 1e-4)
 
 
 @pytest.mark.parametrize("transducer", [{}, {"loss": "pruned", "prediction": "stateless"}], ids=["exact", "pruned"])

@@ -62,3 +62,22 @@ def test_keras_takes_an_epochs_length_from_what_is_declared(two_replicas):
     assert dataset.cardinality == 6
     keras_private.declare_steps(dataset, 3)
     assert dataset.cardinality == 3
+
+
+def test_seeds_and_metrics_are_found_in_layers():
+    model = mine(dropout=0.5)
+    model.compile()
+    keras_private.set_untracked(model.hidden, note={"a": 1})
+    assert type(model.hidden.note) is dict
+    assert keras_private.metrics_of_layers(model) == []
+    assert list(map(id, keras_private.seed_states(model))) == [id(model.dropout.seed_generator.state)]
+
+
+def test_keras_saves_no_optimizer_that_is_hidden(tmp_path):
+    model = mine()
+    model.compile()
+    with keras_private.hidden(model, "optimizer", "compiled", "_updater"):
+        keras.Model.save_weights(model, tmp_path / "a.weights.h5")
+    assert "optimizer" not in read_groups(tmp_path / "a.weights.h5")
+    keras.Model.save_weights(model, tmp_path / "a.weights.h5")
+    assert "optimizer" in read_groups(tmp_path / "a.weights.h5")

@@ -1,5 +1,6 @@
 """Where tfasr leans on what Keras does not promise. tests/test_keras_private.py fails if Keras changes it."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterator
@@ -43,6 +44,33 @@ def adam_slots(optimizer: keras.optimizers.Adam, weight: Any) -> tuple[keras.Var
 def rate_of(optimizer: keras.optimizers.Optimizer) -> Any:
     """The schedule or variable behind `learning_rate`, which itself gives only the current value."""
     return optimizer._learning_rate
+
+
+def set_untracked(layer: keras.layers.Layer, **attributes: Any) -> None:
+    """Sets attributes past Keras' tracking, which would refuse a dict on a built layer, and save what it holds."""
+    vars(layer).update(attributes)
+
+
+@contextlib.contextmanager
+def hidden(model: keras.Model, *names: str) -> Iterator[None]:
+    """Inside, these attributes are None, so that Keras does not save them."""
+    shown = {name: vars(model).get(name) for name in names}
+    set_untracked(model, **dict.fromkeys(names))
+    try:
+        yield
+    finally:
+        set_untracked(model, **shown)
+
+
+def metrics_of_layers(model: keras.Model) -> list[keras.metrics.Metric]:
+    """Those that the model and its layers hold as attributes, without the compiled ones."""
+    return keras.layers.Layer.metrics.fget(model)
+
+
+def seed_states(model: keras.layers.Layer) -> list[keras.Variable]:
+    """The state of every random layer, which is all that Keras lists among the variables but not the weights."""
+    weights = set(map(id, model.weights))
+    return [variable for variable in model.variables if id(variable) not in weights]
 
 
 def declare_steps(distributed_dataset: Any, steps: int) -> None:

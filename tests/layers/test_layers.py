@@ -7,6 +7,7 @@ from tfasr import layers
 from tfasr.config.encoders import SpecAugmentSettings
 from tfasr.errors import ConfigError
 from tfasr.layers.attention import AttentionView, RelativeAttention
+from tfasr.layers.convolution import Subsampling
 from tfasr.layers.masking import Layout
 from tfasr.layers.normalization import LayerNorm
 
@@ -60,6 +61,19 @@ def test_attention_equals_its_definition(group):
         weights = np.exp(scores / np.sqrt(width * group // heads))
         mixed.append(((weights / weights.sum(0))[..., None] * by_head(value)).sum(0))
     np.testing.assert_allclose(actual, attention.project(np.reshape(mixed, x[0].shape)), atol=1e-4)
+
+
+@pytest.mark.parametrize("depthwise", [False, True])
+def test_subsampling_equals_keras_layers_with_a_border_of_zeros(depthwise):
+    random, layer = np.random.default_rng(0), Subsampling(5, factor=8, channels=3, depthwise=depthwise)
+    layer.build((None, None, 14))
+    layer.set_weights([random.normal(0.1, 0.3, weight.shape) for weight in layer.weights])
+    features = random.normal(size=(1, 21, 14)).astype(np.float32)
+    x = features[..., None]
+    for convolution in layer.convolutions:
+        x = convolution(keras.layers.ZeroPadding2D(1)(x))
+    actual, _ = layer(tf.constant(features), tf.constant([21]))
+    np.testing.assert_allclose(actual, layer.projection(tf.reshape(x, [1, 3, -1])), atol=1e-4)
 
 
 @pytest.mark.parametrize("training", [False, True])
@@ -138,3 +152,11 @@ def test_settings_are_a_dict_that_is_checked_and_stored(make, key):
     assert getattr(type(layer).from_config(layer.get_config()).settings, key) == 7
     with pytest.raises(ConfigError, match=f"Did you mean '{key}'"):
         make(settings={key[:-1]: 7})
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: layers.Dropout(0.25), lambda: layers.LogMel(8000), layers.SpecAugment, layers.MaskedBatchNorm]
+)
+def test_keras_can_store_the_public_layers(make):
+    stored = keras.saving.serialize_keras_object(make())
+    assert keras.saving.serialize_keras_object(keras.saving.deserialize_keras_object(stored)) == stored

@@ -7,6 +7,7 @@ import tensorflow as tf
 import tfasr
 from tests.support import Mine, assert_close, batch, dataset_of, mine
 from tfasr.errors import ConfigError
+from tfasr.models import fit_checks
 from tfasr.optimization import AdamW, Cosine
 
 
@@ -96,3 +97,15 @@ def test_a_model_that_ignores_its_input_is_warned_of(text, warning, caplog):
     model.add_metric(tfasr.metrics.WER(), training=False)
     model.fit(data, validation_data=data, verbose=0)
     assert warning in caplog.text
+
+
+@pytest.mark.parametrize("monitor", ["wer", "val_errors", "val_loss"])
+def test_stock_callbacks_minimize_any_error_rate(monitor):
+    model, stopping = mine(), keras.callbacks.EarlyStopping(monitor)
+    model.compile(metrics=[tfasr.metrics.WER(), tfasr.metrics.CER(name="errors")])
+    fit_checks.check_callbacks(model, [stopping], validates=True)
+    stopping.set_model(model)
+    stopping.on_train_begin()
+    for epoch, score in enumerate([0.5, 0.2, 0.3]):
+        stopping.on_epoch_end(epoch, {monitor: score})
+    assert stopping.best == 0.2

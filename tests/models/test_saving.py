@@ -10,7 +10,7 @@ import tensorflow as tf
 import tfasr
 from tests.support import TOKENIZER, Mine, assert_close, batch, mine, python, tiny_model, values
 from tfasr.errors import DataError, ModelError, StorageError
-from tfasr.models.saving import precision_scope
+from tfasr.models.precision import precision_scope
 
 
 def trained(optimizer="adam", **options):

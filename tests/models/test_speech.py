@@ -1,9 +1,10 @@
+import keras
 import numpy as np
 import pytest
 
 import tfasr
-from tests.support import RATE, TOKENIZER, assert_close, batch, rows_of, tiny_model
-from tfasr.errors import ConfigError
+from tests.support import RATE, TINY, TINY_TRANSDUCER, TOKENIZER, assert_close, batch, rows_of, tiny_model
+from tfasr.errors import ConfigError, ModelError
 from tfasr.models import graphs
 
 
@@ -51,6 +52,49 @@ def test_both_heads_learn_and_reload(tones, tmp_path):
     assert truth == greedy == beam == tfasr.Manifest.read(tones).texts
 
 
+def test_each_heads_loss_has_the_weight_of_its_settings():
+    heads = {"ctc": {"weight": 0.3}, "transducer": {**TINY_TRANSDUCER, "weight": 2.0}}
+    model = tfasr.SpeechModel(TOKENIZER, encoder=TINY, heads=heads, sample_rate=RATE)
+    model.compile(run_eagerly=True)
+    logs = model.test_on_batch(*batch(samples=3000), return_dict=True)
+    assert logs["loss"] == pytest.approx(0.3 * logs["ctc_loss"] + 2 * logs["transducer_loss"], rel=1e-5)
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.3])
+def test_consistency_charges_for_two_views_that_differ_by_chance_alone(dropout):
+    keras.utils.set_random_seed(0)
+    encoder, heads = {**TINY, "dropout": dropout}, {"ctc": {"consistency": 0.2}}
+    model = tfasr.SpeechModel(TOKENIZER, encoder=encoder, heads=heads, sample_rate=RATE)
+    model.make()
+    model.compile()
+    inputs, y_true = batch(samples=3000)
+    loss, y_pred, _ = model.gradient_step(inputs, y_true)
+    plain = [tfasr.losses.CTC()(y_true, {**y_pred, "logits": y_pred[view]}) for view in ("logits", "second_logits")]
+    charge = float(loss) - np.mean(plain)
+    assert charge > 0.01 if dropout else abs(charge) < 1e-4
+
+
+def test_spec_augment_is_given_each_rows_own_frames(monkeypatch):
+    model, seen = tiny_model(spec_augment={}), []
+
+    def record(features, length, training):
+        seen.append((length.numpy().tolist(), training))
+        return features
+
+    monkeypatch.setattr(model.encoder.spec_augment, "call", record)
+    model({**batch(2, samples=RATE)[0], "audio_length": np.int32([RATE, RATE // 4])}, training=True)
+    assert seen == [([98, 23], True)]  # whole windows of 25 ms, one every 10 ms
+
+
+def test_a_clip_can_be_aligned_exactly_when_its_loss_is_finite():
+    model, sizes = tiny_model(), np.arange(800, 1600, 40, dtype=np.int32)
+    y_pred = model({**batch(len(sizes), samples=1600)[0], "audio_length": sizes})
+    y_true = {"labels": np.int32([[3, 3, 4]] * len(sizes)), "labels_length": np.full(len(sizes), 3)}
+    finite = np.isfinite(tfasr.losses.CTC()(y_true, y_pred)).tolist()
+    assert [model.can_align(size, [3, 3, 4]) for size in sizes] == finite
+    assert set(finite) == {False, True}
+
+
 def test_transcribing_between_steps_changes_nothing_and_short_clips_train():
     inputs, y_true = batch(samples=RATE // 10)
     y_true["labels_length"][:] = 1
@@ -74,5 +118,28 @@ def test_a_batch_run_in_halves_keeps_its_rows_in_order(beam_size, monkeypatch):
     model.beam_size = beam_size
     assert len(graphs.in_halves(dict, inputs, least_samples=4 * RATE)) == 2
     alone = [model.decode(rows_of(inputs, [row]))[0] for row in range(5)]
-    assert len({each.tokens for each in alone}) == 5
-    assert [(each.tokens, each.times) for each in model.decode(inputs)] == [(each.tokens, each.times) for each in alone]
+    assert len({each.score for each in alone}) == 5
+    together = model.decode(inputs)
+    assert [(each.tokens, each.times) for each in together] == [(each.tokens, each.times) for each in alone]
+    assert [each.score for each in together] == pytest.approx([each.score for each in alone], abs=1e-3)
+
+
+def test_nan_that_a_relu_swallows_is_still_an_error():
+    model = tiny_model()
+    model.heads["ctc"].projection.bias.assign(np.eye(TOKENIZER.vocab_size)[0] * 100)
+    assert model.decode(batch(1)[0])[0].text == ""
+    kernel = model.encoder.subsampling.convolutions[1].kernel
+    kernel.assign(kernel * np.nan)
+    with pytest.raises(ModelError, match="not finite"):
+        model.decode(batch(1)[0])
+
+
+def test_a_model_saved_with_jit_compile_loads_on_replicas_that_cannot_use_it(two_replicas, tmp_path):
+    model = tiny_model(norm="batch")
+    with pytest.raises(ConfigError, match="jit_compile must be True, False"):
+        model.compile(jit_compile="true")
+    model.compile(jit_compile=True)
+    model.save(tmp_path / "model.keras")
+    assert tfasr.load(tmp_path / "model.keras").jit_compile is True
+    with two_replicas.scope():
+        assert tfasr.load(tmp_path / "model.keras").jit_compile is False

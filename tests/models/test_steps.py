@@ -11,7 +11,7 @@ import tensorflow as tf
 import tfasr
 from tests.support import HOP, RATE, TOKENIZER, Mine, assert_close, batch, dataset_of, mine, rows_of, values
 from tfasr.errors import ConfigError, DataError, ModelError
-from tfasr.models.saving import precision_scope
+from tfasr.models.precision import precision_scope
 from tfasr.optimization import update
 
 SGD = keras.optimizers.SGD
@@ -82,6 +82,18 @@ def test_the_logged_loss_is_the_mean_over_utterances(scope):
     assert trained["loss"][0] == pytest.approx(np.concatenate(rows).mean(), rel=1e-5)
     assert scored == pytest.approx({"loss": np.concatenate(rows).mean(), "step_loss": rows[1][0]}, rel=1e-5)
     assert model.test_on_batch(*pairs[0])[0] == pytest.approx(rows[0].mean(), rel=1e-5)
+
+
+def test_a_nan_batch_shows_in_the_validation_loss():
+    model = mine()
+    model.compile(run_eagerly=True)
+    assert np.isnan(model.evaluate(dataset_of([batch(), batch(poisoned_row=0)]), verbose=0))
+
+
+def test_one_batch_that_replicas_cannot_share_evenly_loses_no_row(two_replicas):
+    with two_replicas.scope():
+        model = mine()
+    assert model.predict_on_batch(batch(5)).tolist() == mine().predict_on_batch(batch(5)).tolist()
 
 
 @pytest.mark.parametrize("scope", [1, 2], indirect=True)
@@ -220,6 +232,16 @@ def test_the_loss_scale_grows_falls_and_has_a_floor():
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
 
 
+def test_the_loss_scale_waits_a_whole_interval_after_each_change():
+    keras.config.set_dtype_policy("mixed_float16")
+    model, scales = mine(), []
+    model.compile(keras.optimizers.LossScaleOptimizer(SGD(0.01), initial_scale=4.0, dynamic_growth_steps=2))
+    for poisoned_row in [None, 0, None, None, None, None]:
+        model.train_on_batch(*batch(poisoned_row=poisoned_row))
+        scales.append(float(model.updater.scale))
+    assert scales == [4, 2, 2, 4, 4, 8]
+
+
 def test_keras_accumulation_option_counts_updates_in_float16(tmp_path):
     keras.config.set_dtype_policy("mixed_float16")
     model = mine()
@@ -250,6 +272,28 @@ def test_rows_of_weight_zero_count_for_nothing():
     losses = [model.train_on_batch(*batch(), sample_weight=weight)]
     losses += model.fit(*batch(), sample_weight=weight, verbose=0).history["loss"]
     assert losses == pytest.approx([reference_step(expected, rows_of(batch(), slice(2))) for _ in losses], rel=1e-5)
+    assert_close(model.get_weights(), expected.get_weights())
+
+
+def test_both_kinds_of_weight_multiply_a_rows_loss_but_not_the_count():
+    model, (inputs, y_true) = mine(), batch()
+    model.compile(loss={"ctc": tfasr.losses.CTC()}, run_eagerly=True)
+    weight, sample_weight = np.float32([2, 0.5, 1, 0]), np.float32([1, 3, 0.25, 1])
+    expected = np.dot(reference_losses(*model(inputs).values(), y_true), weight * sample_weight) / 3
+    logs = model.test_on_batch(inputs, {**y_true, "weight": weight}, sample_weight, return_dict=True)
+    assert logs == pytest.approx({"loss": expected, "ctc_loss": expected}, rel=1e-5)
+
+
+def test_filler_rows_under_xla_survive_a_model_that_divides_by_the_length():
+    class Centred(Mine):
+        def call(self, inputs, training=False):
+            mean = tf.reduce_sum(inputs["audio"], 1) / tf.cast(inputs["audio_length"], tf.float32)
+            return super().call({**inputs, "audio": inputs["audio"] - mean[:, None]})
+
+    model, expected, pair = mine(Centred), mine(Centred), batch(9)  # rounded up to ten rows
+    model.compile(SGD(0.1), jit_compile=True)
+    model.train_on_batch(*pair)
+    reference_step(expected, pair)
     assert_close(model.get_weights(), expected.get_weights())
 
 
@@ -469,3 +513,15 @@ def test_half_precision_does_not_round_the_audio(precision):
     with precision_scope(precision):
         model, inputs = mine(Listening), batch()[0]
     np.testing.assert_array_equal(model(inputs)["heard"], inputs["audio"], strict=True)
+
+
+def test_a_users_own_train_step_draws_anew_on_each_replica(two_replicas):
+    class Own(Mine):
+        def train_step(self, data):
+            return {"drawn": self.dropout(tf.ones([1, 64]), training=True)}
+
+    with two_replicas.scope():
+        model = mine(Own, dropout=0.5)
+        model.compile(SGD(0.0))
+    first, second = model.runner("train").run(batch())
+    assert not np.array_equal(first["drawn"], second["drawn"])

@@ -1,7 +1,6 @@
 """What a corpus holds and what is wrong with it, found by decoding every clip."""
 
 import hashlib
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tfasr import storage
+from tfasr.cores import usable_cores
 from tfasr.corpora.manifest import Manifest
 from tfasr.corpora.progress import Progress, no_progress
 from tfasr.corpora.utterance import Utterance
@@ -107,7 +107,7 @@ def check_corpus(
 
 
 def _hear_all(manifest: Manifest) -> Iterator[_Clip]:
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+    with ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
         for start in range(0, len(manifest), _CLIPS_IN_FLIGHT):
             yield from pool.map(_hear, manifest[start : start + _CLIPS_IN_FLIGHT])
 

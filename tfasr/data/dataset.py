@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -12,6 +11,7 @@ import tensorflow as tf
 
 from tfasr import keras_private, storage
 from tfasr.config.data import Augmentation
+from tfasr.cores import usable_cores
 from tfasr.corpora import Manifest, Utterance
 from tfasr.data.augmentation import Augmenter
 from tfasr.data.plans import OrderedPlan, Plan, ShardedPlan, ShuffledPlan
@@ -232,7 +232,7 @@ class Batches:
         # Nothing here is tuned, and dropping an iterator waits for the tuner to wake: up to a minute an epoch.
         options.autotune.enabled = False
         remote = storage.is_remote(self.utterances[0].audio_filepath)
-        readers = 16 if remote else min(max((os.cpu_count() or 1) // 2, 2), 16)
+        readers = 16 if remote else min(max(usable_cores() // 2, 2), 16)
         return pairs.map(load, num_parallel_calls=readers, deterministic=True).prefetch(2).with_options(options)
 
 

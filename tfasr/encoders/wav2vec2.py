@@ -11,7 +11,7 @@ from keras.layers import Conv1D, Dense, LayerNormalization
 from tfasr.config.wav2vec2 import Wav2Vec2Settings
 from tfasr.encoders.base import Encoder
 from tfasr.layers.converting import needs_plain_ops
-from tfasr.layers.masking import Layout, fold, frame_mask, zero_padding
+from tfasr.layers.masking import Layout, fold, frame_mask, silence_padding, zero_padding
 from tfasr.layers.randomness import Dropout, next_seed
 
 # From zero biases, digital silence would reach every norm as zeros, and each would multiply its gradient by 300.
@@ -99,7 +99,7 @@ class FeatureExtractor(keras.layers.Layer):
             norm.build((None, None, outgoing))
 
     def call(self, audio: tf.Tensor, audio_length: tf.Tensor) -> tf.Tensor:
-        x = zero_padding(tf.expand_dims(audio, 2), audio_length)
+        x = tf.expand_dims(silence_padding(audio, audio_length), 2)
         if self.settings.normalize_audio:
             centred, variance = _centre(x, audio_length)
             x = zero_padding(centred, audio_length) * tf.math.rsqrt(variance + 1e-7)

@@ -11,7 +11,7 @@ from tfasr.evaluation.timing import Batch, NoSuchPart, Prepare, samples_of
 from tfasr.inference import Recognizer
 from tfasr.inference.runner import pad
 from tfasr.models import BaseModel
-from tfasr.models.saving import precision_scope
+from tfasr.models.precision import precision_scope
 
 
 def step(recognizer: Recognizer) -> Prepare:

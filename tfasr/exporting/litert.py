@@ -7,6 +7,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from tfasr.cores import usable_cores
 from tfasr.exporting.saved_model import write_functions
 from tfasr.exporting.servable import Arrays, Run, Servable
 from tfasr.layers.converting import plain_ops
@@ -49,7 +50,7 @@ def load(path: str) -> Run:
     from ai_edge_litert.interpreter import Interpreter
 
     # From bytes, since a download is removed while its model is still in use.
-    interpreter = Interpreter(model_content=Path(path).read_bytes(), num_threads=_usable_cores())
+    interpreter = Interpreter(model_content=Path(path).read_bytes(), num_threads=usable_cores())
     runners = {name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()}
     lock = threading.Lock()
 
@@ -58,7 +59,3 @@ def load(path: str) -> Run:
             return runners[name](**inputs)
 
     return run
-
-
-def _usable_cores() -> int | None:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

@@ -9,13 +9,14 @@ import tensorflow as tf
 
 from tfasr.config.encoders import FrontEndSettings
 from tfasr.layers.converting import needs_plain_ops
-from tfasr.layers.masking import zero_padding
+from tfasr.layers.masking import silence_padding, zero_padding
 
 POWER_FLOOR = 1e-9
 # Brings speech at usual levels to about mean 0 and deviation 1 without looking at the utterance.
 FIXED_MEAN, FIXED_DEVIATION = -9.0, 5.0
 
 
+@keras.saving.register_keras_serializable(package="tfasr")
 class LogMel(keras.layers.Layer):
     """float32 audio [B,N] and lengths [B] to features [B,T,mels] and their lengths. Always float32.
 
@@ -45,7 +46,7 @@ class LogMel(keras.layers.Layer):
 
     def call(self, audio: tf.Tensor, audio_length: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         length = self.output_length(audio_length)
-        frames = self._frames(audio)
+        frames = self._frames(silence_padding(audio, audio_length))
         mel = self._plain_mel(frames) if needs_plain_ops() else tf.matmul(self._power(frames), self.mel_matrix)
         log_mel = tf.math.log(mel + POWER_FLOOR)
         return zero_padding(self._normalize(log_mel, length), length), length

@@ -16,6 +16,11 @@ def zero_padding(x: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
     return x * tf.cast(mask, x.dtype)
 
 
+def silence_padding(audio: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+    """`audio` [B,N] with zeros past each row's length, even where the padding is NaN, which a product would keep."""
+    return tf.where(frame_mask(length, tf.shape(audio)[1]), audio, tf.zeros_like(audio))
+
+
 class Layout:
     """How the frames [B,T,D] of a batch lie in a matrix [B*T,D].
 

@@ -34,6 +34,7 @@ class LayerNorm(keras.layers.LayerNormalization):
         return tf.cast(y, self.compute_dtype)
 
 
+@keras.saving.register_keras_serializable(package="tfasr")
 class MaskedBatchNorm(keras.layers.Layer):
     """Normalizes [B,T,D] by the statistics of the real frames of all replicas.
 
@@ -42,7 +43,7 @@ class MaskedBatchNorm(keras.layers.Layer):
     """
 
     def __init__(self, *, momentum: float = 0.99, **kwargs: Any) -> None:
-        super().__init__(autocast=False, **kwargs)
+        super().__init__(**{**kwargs, "autocast": False})
         self.momentum = momentum
 
     def build(self, x_shape: tuple[int | None, ...]) -> None:

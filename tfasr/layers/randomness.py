@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfasr.config.encoders import SpecAugmentSettings
+from tfasr.keras_private import seed_states
 
 _COLUMNS = 61  # a prime, so that no pattern lines up with a layer's width
 _REPLICA_STRIDE = 100_003  # far from the small seeds that users give their layers
@@ -17,12 +18,6 @@ _REPLICA_STRIDE = 100_003  # far from the small seeds that users give their laye
 def next_seed(generator: keras.random.SeedGenerator) -> tf.Tensor:
     """A fresh int32 [2] seed for TensorFlow's stateless ops."""
     return tf.cast(generator.next(), tf.int32)
-
-
-def seed_states(model: keras.layers.Layer) -> list[keras.Variable]:
-    """The state of every random layer, Keras' own included."""
-    weights = set(map(id, model.weights))
-    return [variable for variable in model.variables if id(variable) not in weights]
 
 
 @contextlib.contextmanager
@@ -43,6 +38,7 @@ def replica_seeds(model: keras.layers.Layer) -> Iterator[None]:
         shift(-1)
 
 
+@keras.saving.register_keras_serializable(package="tfasr")
 class Dropout(keras.layers.Layer):
     """Dropout that spends one hashed byte a value, which is far cheaper than a random float. `rate` rounds to 1/256."""
 
@@ -69,6 +65,7 @@ class Dropout(keras.layers.Layer):
         return {**super().get_config(), "rate": self.rate}
 
 
+@keras.saving.register_keras_serializable(package="tfasr")
 class SpecAugment(keras.layers.Layer):
     """Zeroes random bands and spans of features [B,T,F] (Park et al., 2019). Spans scale with each row's length.
 

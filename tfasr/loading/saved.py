@@ -9,7 +9,8 @@ from tfasr import exporting, storage
 from tfasr.errors import ModelError, TfasrError
 from tfasr.loading import pretrained
 from tfasr.models import BaseModel
-from tfasr.models.saving import check_version, precision_scope
+from tfasr.models.precision import precision_scope
+from tfasr.models.saving import check_version
 
 
 def load(path: storage.PathLike, *, precision: str = "float32") -> BaseModel:

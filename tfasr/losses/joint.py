@@ -31,7 +31,7 @@ class Joint:
         self.frame_count, self.place_count = tf.shape(frames)[1], tf.shape(predictions)[1]
         self.frames, self.predictions = (tf.reshape(each, [-1, tf.shape(kernel)[0]]) for each in (frames, predictions))
         self.kernel = tf.cast(kernel, dtype)
-        # This fails on a label outside the vocabulary, which XLA would silently clamp.
+        # On a CPU this fails on a label outside the vocabulary, which the fused passes would silently clamp.
         self.labels = tf.gather(tf.range(tf.size(self.bias)), tf.reshape(labels, [-1]))
 
     def scores(self, chosen: tf.Tensor) -> list[tf.Tensor]:

@@ -1,7 +1,6 @@
 """`BaseModel`: a Keras model that trains on, scores and recognizes speech."""
 
 import functools
-import logging
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any
@@ -14,24 +13,21 @@ from tfasr.config.decoding import DecodingSettings
 from tfasr.corpora import Manifest
 from tfasr.decoding import Emissions, ctc_greedy
 from tfasr.errors import ConfigError
-from tfasr.layers.randomness import replica_seeds
 from tfasr.losses import CTC
 from tfasr.losses.objective import Objective
-from tfasr.metrics.collection import MetricCollection
 from tfasr.models import batches, beams
 from tfasr.models.batches import Tensors
 from tfasr.models.loops import LoopingModel
 from tfasr.optimization.optimizers import default_optimizer
-from tfasr.optimization.update import Updater, strategy_scope
+from tfasr.optimization.update import strategy_scope
 from tfasr.tokenizers import Tokenizer
-
-logger = logging.getLogger(__name__)
 
 
 class BaseModel(LoopingModel):
     """Subclass it and write `call(inputs, training)`, which returns {"logits": [B,T,V], "logits_length": [B]}.
 
     A batch is `(inputs, y_true)`: `audio` [B,N] and `audio_length` [B], then `labels` [B,U] and `labels_length` [B].
+    What meets Keras' loops is inherited from `LoopingModel`, and storing from `SavableModel`.
     """
 
     def __init__(
@@ -51,8 +47,6 @@ class BaseModel(LoopingModel):
         self.sample_rate = sample_rate
         self.decoding = DecodingSettings.parse(decoding or {}, source="decoding").override(beam_size=beam_size)
         self.input_specs = MappingProxyType(batches.INPUT_SPECS)
-        self._metric_collection = MetricCollection()
-        self._updater: Updater | None = None
         self._scorers = beams.ScorerCache(tokenizer)
 
     # Setting up
@@ -87,31 +81,22 @@ class BaseModel(LoopingModel):
         `jit_compile=True` compiles `gradient_step` with XLA, and "step" the whole step, as a TPU does.
         `accumulate_steps` batches make one update.
         """
-        if accumulate_steps < 1:
-            raise ConfigError(f"accumulate_steps must be at least 1, not {accumulate_steps}.")
-        self._check_jit_compile(jit_compile)
-        if self.use_loss_scale and not auto_scale_loss:
-            logger.warning("auto_scale_loss=False has no effect: float16 always trains with a loss scale.")
-        self._objective = Objective(CTC() if loss is None else loss, loss_weights)
         with strategy_scope(self.distribute_strategy):
-            optimizer = default_optimizer() if optimizer is None else keras.optimizers.get(optimizer)
-            self._updater = Updater(
-                optimizer, self._statistics, accumulate_steps=accumulate_steps, use_loss_scale=self.use_loss_scale
+            self._set_up_steps(
+                default_optimizer() if optimizer is None else keras.optimizers.get(optimizer),
+                Objective(CTC() if loss is None else loss, loss_weights),
+                run_eagerly=run_eagerly,
+                steps_per_execution=steps_per_execution,
+                jit_compile=jit_compile,
+                auto_scale_loss=auto_scale_loss,
+                accumulate_steps=accumulate_steps,
             )
-            self._metric_collection.track_losses(self._objective.log_names)
-            options = {"run_eagerly": run_eagerly, "steps_per_execution": steps_per_execution}
-            super().compile(self._updater.optimizer, jit_compile=False, auto_scale_loss=False, **options)
-        object.__setattr__(self, "loss", self._objective.loss)  # past Keras' tracking, which would refuse a dict
-        self.jit_compile = False if jit_compile == "auto" or run_eagerly else jit_compile
-        self._forget_traces()
         for metric in tf.nest.flatten([metrics or [], weighted_metrics or []]):
             self.add_metric(metric)
 
     def add_metric(self, metric: keras.metrics.Metric, *, training: bool = True) -> None:
         """Adds a metric, or replaces the one of its name. With `training=False` it runs only in evaluation."""
-        if isinstance(metric, keras.metrics.Metric) and self.distribute_strategy.num_replicas_in_sync > 1:
-            self._distribute(metric)
-        self._metric_collection.add(metric, training=training)
+        self._metric_collection.add(self._distributed(metric), training=training)
         self._forget_traces()
 
     @property
@@ -153,12 +138,13 @@ class BaseModel(LoopingModel):
         return loss
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        """One replica's share of a batch. The updater sums the shares, and then clips, skips or applies."""
         inputs, y_true = batches.unpack(data)
-        with replica_seeds(self), self.updater.guarding_statistics() as watched:
-            loss, y_pred, gradients = self._jitted(self.gradient_step)(inputs, y_true)
-            watched += [loss, *gradients]
+        undo_statistics_unless_finite = self.updater.note_statistics()
+        loss, y_pred, gradients = self._jitted(self.gradient_step)(inputs, y_true)
+        undo_statistics_unless_finite([loss, *gradients])
         loss = tf.cast(loss, tf.float32)
-        counted = y_pred.get("counted", y_true["weight"] > 0)
+        counted = y_pred.get("counted", y_true["weight"] > 0)  # a user's own `gradient_step` may not give it
         self._measure(inputs, y_true, {**y_pred, "loss": loss, "counted": counted}, training=True)
         self.updater.submit(loss, gradients, tf.reduce_sum(tf.cast(counted, tf.float32)), self.trainable_weights)
         return self._logs(training=True)
@@ -237,6 +223,8 @@ class BaseModel(LoopingModel):
     def _has_own_recognize(self) -> bool:
         return getattr(self.recognize, "__func__", None) is not BaseModel.recognize
 
+    # Export
+
     def export(
         self,
         filepath: storage.PathLike,
@@ -253,8 +241,8 @@ class BaseModel(LoopingModel):
         `quantize=True` for int8 weights. With `data=`, a corpus, the report has both models' WER on it.
         """
         self.make()
-        options: dict[str, Any] = {"format": format, "signatures": signatures, "quantize": quantize, "data": data}
-        return exporting.export(self._servable(), filepath, **options)
+        servable = self._servable()
+        return exporting.export(servable, filepath, format=format, signatures=signatures, quantize=quantize, data=data)
 
     def _servable(self) -> exporting.Servable:
         return exporting.Servable(self.tokenizer, self.sample_rate, self.input_specs, self.recognize, self.beam_size)

@@ -7,6 +7,7 @@ import keras
 
 from tfasr.errors import ConfigError, suggest
 from tfasr.keras_private import rate_of
+from tfasr.metrics.ratios import Ratio
 from tfasr.models.validation import Validation
 from tfasr.optimization.optimizers import members
 from tfasr.optimization.schedules import FrozenAtFirst
@@ -21,6 +22,7 @@ def check_callbacks(model: Any, callbacks: list[keras.callbacks.Callback], *, va
     evaluated = [metric.name for metric in model.metrics]
     names = [name for name in evaluated if name not in model.evaluation_only_metrics]
     names += [f"val_{name}" for name in evaluated if validates]
+    lower_is_better = tuple(f"_{metric.name}" for metric in model.metrics if isinstance(metric, Ratio))
     for callback in callbacks:
         if isinstance(callback, Validation):
             names += callback.log_names(evaluated)
@@ -31,8 +33,8 @@ def check_callbacks(model: Any, callbacks: list[keras.callbacks.Callback], *, va
             if getattr(callback, "checks_monitor", False) or not _may_log_more(model, callbacks):
                 raise ConfigError(f"{fault}. {suggest(monitor, names)}")
             logger.warning("%s, unless by your own code. %s", fault, suggest(monitor, names))
-        # Keras finds the direction of "val_wer" from its metric, but not that of a named set's "val_dev_wer".
-        if getattr(callback, "mode", None) == "auto" and str(monitor).endswith(("_wer", "_cer", "_loss")):
+        # Keras looks for a direction only among the metrics that it has compiled itself.
+        if getattr(callback, "mode", None) == "auto" and f"_{monitor}".endswith(lower_is_better):
             callback.mode = "min"
         if isinstance(callback, _SET_THE_RATE) and (len(optimizers) > 1 or callable(rate_of(optimizers[0]))):
             raise ConfigError(

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfasr.cores import usable_cores
 from tfasr.models.batches import Tensors
 
 
@@ -47,4 +48,4 @@ def has_accelerator() -> bool:
 
 def _has_several_threads() -> bool:
     chosen = tf.config.threading.get_intra_op_parallelism_threads() or os.environ.get("TF_NUM_INTRAOP_THREADS")
-    return str(chosen) != "1" and os.cpu_count() != 1
+    return str(chosen) != "1" and usable_cores() > 1

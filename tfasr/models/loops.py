@@ -1,5 +1,6 @@
 """Where `BaseModel` meets Keras' loops: `fit`, `evaluate`, `predict` and their single-batch forms."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ import tensorflow as tf
 from tfasr import keras_private
 from tfasr.errors import ConfigError, ModelError
 from tfasr.layers import MaskedBatchNorm
+from tfasr.losses.objective import Objective
+from tfasr.metrics.collection import MetricCollection
 from tfasr.metrics.latest import Outputs
 from tfasr.metrics.ratios import Ratio
 from tfasr.models import fit_checks, workers
@@ -19,6 +22,8 @@ from tfasr.models.saving import SavableModel
 from tfasr.models.unalignable import Unalignable
 from tfasr.models.validation import Validation
 from tfasr.optimization.update import Updater, strategy_scope
+
+logger = logging.getLogger(__name__)
 
 
 class _AlreadyStopped(Exception):
@@ -46,6 +51,7 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._host, self._runners, self._unalignable = Host(), _Runners(), Unalignable()
+        self._metric_collection, self._updater = MetricCollection(), None
         self._xla_mode: bool | str = False
 
     @property
@@ -76,18 +82,49 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
 
     @jit_compile.setter
     def jit_compile(self, mode: bool | str) -> None:
-        self._check_jit_compile(mode)
-        self._xla_mode = mode
+        if fault := self._jit_compile_fault(mode):
+            raise ConfigError(fault)
+        self._xla_mode = False if mode == "auto" else mode
         self._forget_traces()
 
-    def _check_jit_compile(self, mode: bool | str) -> None:
+    def _jit_compile_fault(self, mode: Any) -> str | None:
         strategy = self.distribute_strategy
-        if mode == "step" and strategy.num_replicas_in_sync > 1 and not isinstance(strategy, tf.distribute.TPUStrategy):
-            raise ConfigError('jit_compile="step" needs one device or a TPU. On several replicas use jit_compile=True.')
-        if mode is True and strategy.num_replicas_in_sync > 1 and not isinstance(strategy, tf.distribute.TPUStrategy):
-            layers = keras_private.layers_by_key(self).values()
-            if any(isinstance(layer, MaskedBatchNorm) and layer.trainable for layer in layers):
-                raise ConfigError("Replicas cannot share BatchNorm's statistics under jit_compile. Use norm: layer.")
+        if not (isinstance(mode, bool) or mode in ("auto", "step")):
+            return f'jit_compile must be True, False, "auto" or "step", not {mode!r}.'
+        if strategy.num_replicas_in_sync == 1 or isinstance(strategy, tf.distribute.TPUStrategy):
+            return None
+        if mode == "step":
+            return 'jit_compile="step" needs one device or a TPU. On several replicas use jit_compile=True.'
+        layers = keras_private.layers_by_key(self).values() if mode is True else ()
+        if any(isinstance(layer, MaskedBatchNorm) and layer.trainable for layer in layers):
+            return "Replicas cannot share BatchNorm's statistics under jit_compile. Use norm: layer."
+        return None
+
+    def _set_up_steps(
+        self,
+        optimizer: keras.optimizers.Optimizer,
+        objective: Objective,
+        *,
+        jit_compile: bool | str,
+        auto_scale_loss: bool,
+        accumulate_steps: int,
+        **options: Any,
+    ) -> None:
+        """Keras' `compile`, with XLA, loss scaling and accumulation kept out of its hands."""
+        if accumulate_steps < 1:
+            raise ConfigError(f"accumulate_steps must be at least 1, not {accumulate_steps}.")
+        if fault := self._jit_compile_fault(jit_compile):
+            raise ConfigError(fault)
+        if self.use_loss_scale and not auto_scale_loss:
+            logger.warning("auto_scale_loss=False has no effect: float16 always trains with a loss scale.")
+        self._objective = objective
+        self._updater = Updater(
+            optimizer, self._statistics, accumulate_steps=accumulate_steps, use_loss_scale=self.use_loss_scale
+        )
+        self._metric_collection.track_losses(objective.log_names)
+        super().compile(self._updater.optimizer, jit_compile=False, auto_scale_loss=False, **options)
+        keras_private.set_untracked(self, loss=objective.loss)
+        self.jit_compile = False if self.run_eagerly else jit_compile
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
@@ -203,11 +240,12 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
         compiled = tf.function(step, jit_compile=True, autograph=False)
         return lambda *batch: compiled(*map(without_strings, batch))
 
-    def _distribute(self, metric: keras.metrics.Metric) -> None:
+    def _distributed(self, metric: keras.metrics.Metric) -> keras.metrics.Metric:
         """Variables made outside the strategy's scope would count only this worker's rows."""
         strategy = self.distribute_strategy
-        if all(strategy.extended.variable_created_in_scope(each.value) for each in metric.variables):
-            return
+        variables = getattr(metric, "variables", ()) if strategy.num_replicas_in_sync > 1 else ()
+        if all(strategy.extended.variable_created_in_scope(each.value) for each in variables):
+            return metric
         if isinstance(metric, Ratio) and len(metric.variables) == 2:
             with strategy_scope(strategy):
                 metric.renew()
@@ -216,9 +254,10 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
                 f"The metric '{metric.name}' would count only this worker's rows. "
                 "Create it inside `with model.distribute_strategy.scope():`."
             )
+        return metric
 
     def _logged_metrics(self, *, training: bool) -> list[keras.metrics.Metric]:
-        of_layers = keras.layers.Layer.metrics.fget(self)
+        of_layers = keras_private.metrics_of_layers(self)
         return [*self._metric_collection.logged(training=training), *of_layers]
 
     def _logs(self, *, training: bool) -> dict[str, tf.Tensor]:

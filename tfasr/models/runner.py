@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import tensorflow as tf
 
 from tfasr import errors
+from tfasr.layers.randomness import replica_seeds
 from tfasr.models.batches import LABEL_SPECS, Tensors, bucketed, check, unpack, without_strings
 from tfasr.models.graphs import has_accelerator
 
@@ -111,7 +112,8 @@ class StepRunner:
         def on_replica(batch: Batch) -> tuple[Any, Tensors]:
             self.host.deferring, self.host.work, self.host.y_pred = self.whole_step_xla, None, {}
             try:
-                return getattr(self.model, f"{self.name}_step")(batch), self.host.y_pred
+                with replica_seeds(self.model) if self.name == "train" else contextlib.nullcontext():
+                    return getattr(self.model, f"{self.name}_step")(batch), self.host.y_pred
             finally:
                 self._host_work, self.host.deferring = self.host.work, False
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tfasr import keras_private, storage
 from tfasr.config.decoding import DecodingSettings
-from tfasr.errors import ConfigError, ModelError, StorageError
+from tfasr.errors import ModelError, StorageError
 from tfasr.models import weights, workers
 from tfasr.models.batches import Specs
 from tfasr.optimization.update import Updater
@@ -59,7 +59,7 @@ class SavableModel(keras.Model):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         model = super().__new__(cls, *args, **kwargs)
-        object.__setattr__(model, "_arguments", _Arguments(cls, args, kwargs))
+        keras_private.set_untracked(model, _arguments=_Arguments(cls, args, kwargs))
         return model
 
     def save(self, filepath: storage.PathLike, overwrite: bool = True, include_optimizer: bool = True) -> None:
@@ -113,15 +113,9 @@ class SavableModel(keras.Model):
             with tempfile.TemporaryDirectory() as folder:
                 yield os.path.join(folder, f"discarded{suffix}")
 
-    @contextlib.contextmanager
-    def _optimizer_hidden(self) -> Iterator[None]:
+    def _optimizer_hidden(self) -> contextlib.AbstractContextManager[None]:
         """Keras accepts `include_optimizer=False` and ignores it."""
-        shown = {name: vars(self).get(name) for name in ("optimizer", "compiled", "_updater")}
-        self.__dict__.update(dict.fromkeys(shown))
-        try:
-            yield
-        finally:
-            self.__dict__.update(shown)
+        return keras_private.hidden(self, "optimizer", "compiled", "_updater")
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
@@ -224,8 +218,8 @@ class SavableModel(keras.Model):
         slotted = [every[index] for index in config["slotted"]]
         if config["undecayed"]:
             optimizer.exclude_from_weight_decay([slotted[index] for index in config["undecayed"]])
-        if options["jit_compile"] == "step" and self.distribute_strategy.num_replicas_in_sync > 1:
-            options["jit_compile"] = False  # a TPU compiles whole steps anyway, and other replicas cannot
+        if self._jit_compile_fault(options["jit_compile"]):  # it was saved from other replicas than these
+            options["jit_compile"] = False
         self.compile(optimizer, loss, **options)
         for name, stored in config["metrics"].items():
             if (metric := _restore(stored, f"metric '{name}'")) is not None:
@@ -239,22 +233,6 @@ def check_version(version: Any, what: str) -> None:
         raise ModelError(
             f"{what} has format version {version}, but this tfasr reads up to {FORMAT_VERSION}. Upgrade it."
         )
-
-
-@contextlib.contextmanager
-def precision_scope(precision: Any) -> Iterator[None]:
-    """Layers created inside compute in `precision`. "float16" and "bfloat16" are mixed: weights stay float32."""
-    if isinstance(precision, str):
-        name = precision.removeprefix("mixed_")
-        if name not in ("float32", "float16", "bfloat16"):
-            raise ConfigError(f"The precision must be float32, mixed_float16 or mixed_bfloat16, not {precision!r}.")
-        precision = name if name == "float32" else f"mixed_{name}"
-    before = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(precision)
-    try:
-        yield
-    finally:
-        keras.config.set_dtype_policy(before)
 
 
 def _serialize_if_possible(value: Any) -> Any:

@@ -92,22 +92,22 @@ class Updater:
         scaled = tape.gradient(loss, weights, output_gradients=scale)
         return [None if each is None else tf.cast(tf.convert_to_tensor(each), tf.float32) / scale for each in scaled]
 
-    @contextlib.contextmanager
-    def guarding_statistics(self) -> Iterator[list[Any]]:
-        """Around a forward pass: puts the statistics back if a tensor added to the list is not finite on any replica.
+    def note_statistics(self) -> Callable[[Sequence[Any]], None]:
+        """Call it before a forward pass. Gives a function that undoes the pass unless its tensors are all finite.
 
-        While accumulating, it also notes how they stood as the step began, so that a skipped step undoes all batches.
+        While accumulating, it also notes how things stood as the step began, so that a skipped step undoes all batches.
         """
         for kept, statistic in self._remembered_pairs():
             kept.assign(tf.where(tf.equal(self.pending_batches, 0), statistic.value, kept))
         before = [(statistic, tf.identity(statistic.value)) for statistic in self._statistics()]
-        watched: list[Any] = []
-        yield watched
-        if before:
-            parts = [tf.cast(tf.convert_to_tensor(each), tf.float32) for each in watched if each is not None]
+
+        def undo_unless_finite(tensors: Sequence[Any]) -> None:
+            parts = [tf.cast(tf.convert_to_tensor(each), tf.float32) for each in tensors if each is not None]
             size = tf.distribute.get_replica_context().all_reduce("SUM", tf.linalg.global_norm(parts))
             for statistic, value in before:
                 statistic.value.assign(tf.where(tf.math.is_finite(size), statistic.value, value))
+
+        return undo_unless_finite if before else lambda tensors: None
 
     def _remembered_pairs(self) -> Iterator[tuple[tf.Variable, keras.Variable]]:
         return zip(self.remembered, self._statistics() if self.remembered else (), strict=True)

@@ -12,7 +12,7 @@ from tfasr.corpora import Manifest
 from tfasr.errors import ConfigError
 from tfasr.loading import load, pretrained
 from tfasr.models import BaseModel, SpeechModel
-from tfasr.models.saving import precision_scope
+from tfasr.models.precision import precision_scope
 from tfasr.tokenizers import CharacterTokenizer, SentencePieceTokenizer, Tokenizer
 from tfasr.training.transfer import copy_weights
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from tfasr import storage
 from tfasr.errors import ModelError, TfasrError
-from tfasr.layers.randomness import seed_states
+from tfasr.keras_private import seed_states
 from tfasr.models import BaseModel, weights, workers
 from tfasr.training import checkpoint_files as files
 from tfasr.training.stopping import Monitor

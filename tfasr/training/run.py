@@ -19,7 +19,7 @@ from tfasr.corpora import Manifest
 from tfasr.data import Batches
 from tfasr.errors import ConfigError, TfasrError
 from tfasr.models import SpeechModel, fit_checks, workers
-from tfasr.models.saving import precision_scope
+from tfasr.models.precision import precision_scope
 from tfasr.models.validation import Validation
 from tfasr.optimization.update import strategy_scope
 from tfasr.training import assembly, checkpoint_files, resuming

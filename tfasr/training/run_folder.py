@@ -14,6 +14,7 @@ import keras
 
 from tfasr import storage
 from tfasr.errors import StorageError
+from tfasr.storage.paths import PARTIAL_PREFIX
 
 UPLOAD_SECONDS = 60
 
@@ -74,7 +75,10 @@ def _locked(folder: str) -> Iterator[None]:
     except OSError as error:
         raise StorageError(f"The run folder {folder} cannot be written: {error.strerror}.") from None
     with lock:
-        for unfinished in [*Path(folder).glob(".partial-*"), *Path(folder).glob("checkpoints/.partial-*")]:
+        for unfinished in [
+            *Path(folder).glob(f"{PARTIAL_PREFIX}*"),
+            *Path(folder).glob(f"checkpoints/{PARTIAL_PREFIX}*"),
+        ]:
             storage.remove(unfinished)
         yield
 
