@@ -51,3 +51,14 @@ def test_references_may_be_a_corpus_folder(tmp_path, capsys):
     (tmp_path / "hyp").write_text("a one\n")
     score(str(tmp_path), str(tmp_path / "hyp"), as_json=True)
     assert json.loads(capsys.readouterr().out)["wer"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("heard", "normalize", "hinted"), [("yes", "none", True), ("no", "none", False), ("yes", "lower", False)]
+)
+def test_errors_of_case_and_punctuation_get_a_hint(tmp_path, capsys, caplog, heard, normalize, hinted):
+    (tmp_path / "ref.txt").write_text("a Yes.\n")
+    (tmp_path / "hyp.txt").write_text(f"a {heard}\n")
+    score(str(tmp_path / "ref.txt"), str(tmp_path / "hyp.txt"), normalize=normalize)
+    assert ("--normalize lower,punctuation the WER is 0.00%" in caplog.text) == hinted
+    assert "1 error in 1 word: 1 substitution, 0 deletions" in capsys.readouterr().out

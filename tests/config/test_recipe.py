@@ -2,7 +2,7 @@ import pytest
 
 from tests.support import ROOT
 from tfasr.config.recipe import read_recipe
-from tfasr.errors import ConfigError
+from tfasr.errors import ConfigError, StorageError
 
 LEAST = "run_dir: run\ndata: {train: a.jsonl}\ntraining:\n  epochs: 1\n"
 
@@ -78,3 +78,45 @@ def test_a_bad_recipe_names_its_fault(read, text, message):
 def test_a_bad_override_shows_the_form(read):
     with pytest.raises(ConfigError, match="must be KEY=VALUE"):
         read(LEAST, "training.epochs")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("training.learning_rate=1e-3", "Did you mean 'training.optimizer.learning_rate'"),
+        ("epochs=2", "Did you mean 'training.epochs'?"),
+        ("training.batch_size=8", "Did you mean 'data.batch_size'?"),
+        ("model.blocks=2", "Did you mean 'model.encoder.blocks'?"),
+        ("model.encoder.widht=8", "Did you mean 'width'?"),
+        ("trainng.epochs=2", "Did you mean 'training'?"),
+        ("data.augmentation.speeds=0.9,1.1", "should be a list, such as [a, b]"),
+    ],
+)
+def test_a_bad_override_is_blamed_and_not_the_file(read, override, message):
+    with pytest.raises(ConfigError) as refusal:
+        read(LEAST, override)
+    assert str(refusal.value).startswith(f"The override '{override}': ")
+    assert message in str(refusal.value)
+
+
+def test_the_file_keeps_its_share_of_the_blame(read):
+    with pytest.raises(ConfigError, match=r"my\.yaml: unknown key 'training.stepz'"):
+        read(LEAST + "  stepz: 1", "training.epochs=2")
+    with pytest.raises(ConfigError, match=r"my\.yaml with the override 'training.optimizer.learning_rate=1': "):
+        read(LEAST + "  optimizer: {schedule: {type: cosine}}", "training.optimizer.learning_rate=1")
+
+
+@pytest.mark.parametrize(("text", "steps"), [("lower,punctuation", ("lower", "punctuation")), ("none", ())])
+def test_normalization_takes_the_form_of_the_flag(read, text, steps):
+    assert read(LEAST, f"tokenizer.normalization={text}").tokenizer.normalization == steps
+
+
+def test_a_name_is_a_shipped_recipe_unless_a_file_has_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "fsdd_streaming").mkdir()
+    for name in ("fsdd_ctc", "fsdd_streaming"):
+        assert read_recipe(name) == read_recipe(ROOT / f"configs/{name}.yaml")
+    with pytest.raises(StorageError, match=r"Did you mean 'fsdd_ctc'\?.*an4_best, "):
+        read_recipe("configs/fsdd_ctc.yaml")
+    (tmp_path / "fsdd_ctc").write_text(LEAST)
+    assert read_recipe("fsdd_ctc").run_dir == "run"

@@ -164,3 +164,10 @@ def test_a_json_list_on_one_line_may_be_longer_than_other_lines(tmp_path, monkey
     monkeypatch.setattr("tfasr.storage.text_files.MAX_TEXT_CHARACTERS", 200_000)
     with pytest.raises(StorageError, match="longer than 200,000"):
         Manifest.read(path)
+
+
+@pytest.mark.parametrize("name", ["dev.xlsx", "dev.csv"])
+def test_what_excel_saves_by_default_names_the_remedy(tmp_path, name):
+    (tmp_path / name).write_bytes("path,text\na.wav,café\n".encode("cp1252"))
+    with pytest.raises((DataError, StorageError), match='Save As "CSV UTF-8"'):
+        Manifest.read(tmp_path / name)

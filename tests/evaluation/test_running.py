@@ -105,3 +105,16 @@ def test_mistakes_are_found_before_the_model_is_opened(corpus, tmp_path):
         evaluate_command("absent.keras", corpus, output=corpus)
     with pytest.raises(ConfigError, match="is a folder"):
         evaluate_command("absent.keras", corpus, report=str(tmp_path))
+
+
+def test_a_model_or_paths_will_do(ctc_model, exact, tmp_path):
+    exact.write(data := tmp_path / "dev.jsonl")
+    ctc_model.save(path := tmp_path / "model.keras")
+    assert evaluate(ctc_model, str(data), loss=False).hypotheses == exact.texts
+    assert evaluate(model=path, data=data, loss=False).hypotheses == exact.texts
+
+
+def test_the_report_counts_one_word(ctc_model, exact, tmp_path):
+    evaluate(ctc_model, [dataclasses.replace(exact[0], text="a")], loss=False).write_report(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "Errors in 1 word<" in page and "1 words" not in page

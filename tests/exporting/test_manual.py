@@ -44,6 +44,14 @@ def test_python_examples(exported, folder, text, run_without, heading, format):
     assert run_without(examples(heading)[0], folder, *([] if format == "savedmodel" else ["tensorflow"])) == text
 
 
+@pytest.mark.parametrize("kind", ["plain", "transducer"])
+def test_the_first_onnx_example_takes_any_model(exported, live, babble, run_without, kind):
+    folder = exported(kind, "onnx").parent
+    soundfile.write(folder / "clip.wav", babble(9000), 8000)
+    text = tfasr.Recognizer(live(kind)).transcribe(folder / "clip.wav").text
+    assert text and run_without(examples("ONNX Runtime")[0], folder, "tensorflow") == f"{text}\n"
+
+
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="the C example needs gcc on Linux")
 def test_c_api(folder, text):
     program, command = examples("C")

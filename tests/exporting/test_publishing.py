@@ -147,6 +147,7 @@ def test_int8_is_smaller_and_reports_the_wer_that_evaluate_gives(live, babble, t
     printed = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
     assert small.stat().st_size < 0.4 * 4 * model.count_params()
     assert f"{small.stat().st_size / 1e6:.2f} MB" in printed
+    assert f": {format}, int8, " in printed.lower() and "matched the live model" in printed
     scores = json.loads(CliRunner().invoke(app, ["evaluate", str(small), str(data), "--json", "--batch-size=1"]).stdout)
     assert re.findall(r"[\d.]+%", printed) == [f"{scores['wer']:.2%}", f"{len(clips) / scores['words']:.2%}"]
 
@@ -229,3 +230,20 @@ def test_onnx_runtime_is_imported_with_its_telemetry_off(monkeypatch):
     monkeypatch.setattr(sys, "meta_path", [Refusing(), *sys.meta_path])
     with pytest.raises(ImportError, match="the switch is 1"):
         onnx_model.load("model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "message"),
+    [("m.keras", None, "a Keras file"), ("m.weights.H5", None, "a Keras file"), ("m.tflite", "tflite", "use litert")],
+)
+def test_a_misleading_name_is_refused(tmp_path, name, format, message):
+    with pytest.raises(ModelError, match=message):
+        Says(lambda: "a").export(tmp_path / name, format=format)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_of_versions_names_the_newest(tmp_path):
+    for name in ("2/saved_model.pb", "10/saved_model.pb", "11/other"):
+        storage.write_bytes(tmp_path / name, b"")
+    with pytest.raises(ModelError, match=re.escape(f"such as {tmp_path / '10'}.")):
+        load_any(tmp_path)

@@ -245,3 +245,9 @@ def test_help_and_bad_input_need_no_tensorflow_and_show_no_traceback():
     assert "tensorflow" not in helped.stderr + refused.stderr
     assert "Traceback" not in refused.stderr
     assert "Error: " in refused.stderr
+
+
+def test_a_finished_run_says_which_limit_to_raise(finished, copy):
+    assert "already finished" not in (copy / "train.log").read_text()
+    training.train(finished[0], [f"run_dir={copy}"])
+    assert re.search(r"already finished, at step 6\..* raise training\.epochs\.", (copy / "train.log").read_text())

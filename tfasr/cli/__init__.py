@@ -2,9 +2,12 @@
 
 import io
 import sys
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
+from tfasr import __version__
 from tfasr.cli import (
     align,
     average,
@@ -24,7 +27,22 @@ from tfasr.cli.console import console, show_logs
 from tfasr.cli.quiet import silence_libraries
 from tfasr.errors import TfasrError
 
+
+class _Commands(TyperGroup):
+    """Rewords Typer's refusal of a choice, which it passes on as pydantic gives it."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.BadParameter as error:
+            error.message = error.message.removeprefix("Value error, ")
+            if ctx.invoked_subcommand == "export" and error.message.startswith("'tflite'"):
+                error.message += " For a .tflite file, use litert."
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Speech recognition for people who train and serve on TensorFlow.",
     no_args_is_help=True,
     add_completion=False,
@@ -47,6 +65,21 @@ for _command in (
     app.command()(_command)
 app.add_typer(data.app, name="data")
 app.add_typer(lm.app, name="lm")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tfasr {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

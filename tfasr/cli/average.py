@@ -19,7 +19,7 @@ def average(
     data: Annotated[str | None, typer.Option(help="Speech on which to refresh BatchNorm's statistics.")] = None,
     max_batches: Annotated[int | None, typer.Option(min=1, help="The most batches of --data to use.")] = None,
 ) -> None:
-    """Average checkpoints into one model, saved without the optimizer."""
+    """Average checkpoints into one model. It is saved without the optimizer."""
     from tfasr.corpora import Manifest
 
     check_model_output(output, [*sources, data])

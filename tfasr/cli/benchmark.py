@@ -34,7 +34,7 @@ def benchmark(
     word_bonus: WordBonus = None,
     phrases: Phrases = None,
 ) -> None:
-    """Time recognition, the encoder, the decoder and the training step."""
+    """Time recognition, encoder, decoder and training step."""
     from tfasr.corpora import Manifest
 
     flags = decoding_overrides(

@@ -16,7 +16,7 @@ def centers(
     pairs: Annotated[int, typer.Option(min=0, metavar="N", help="How many of the closest pairs to list.")] = 10,
     strict: Strict = False,
 ) -> None:
-    """Save each token's mean encoder feature, and list the tokens that lie closest together."""
+    """Save each token's mean encoder feature. The tokens that lie closest together are listed."""
     from tfasr.corpora import Manifest
 
     manifest = Manifest.read(data)

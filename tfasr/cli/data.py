@@ -36,7 +36,8 @@ def check(
         list[str] | None, typer.Argument(metavar="DATA...", help=f"{DATA_HELP} Several are compared.")
     ] = None,
     config: Annotated[
-        str | None, typer.Option("--config", "-c", help="Check against this recipe's model. DATA defaults to its sets.")
+        str | None,
+        typer.Option("--config", "-c", help="Check against this recipe, a file or name. DATA defaults to its sets."),
     ] = None,
     override: Overrides = None,
     model: Annotated[str | None, typer.Option(help="Check against this trained model, not an export.")] = None,
@@ -82,7 +83,7 @@ def download(
     ] = None,
     mirror: Annotated[str | None, typer.Option(metavar="URL", help="Fetch the same archives from here.")] = None,
 ) -> None:
-    """Fetch a public corpus, and write its train.jsonl, dev.jsonl and test.jsonl. A broken download resumes."""
+    """Fetch a public corpus. It gets a train.jsonl, dev.jsonl and test.jsonl. A broken download resumes."""
     from tfasr.corpora.downloads import download_corpus
 
     folder = folder or f"data/{name}"

@@ -18,7 +18,7 @@ SHOWN = 5
 def demo(
     run_dir: Annotated[str, typer.Argument(help="Where the run goes.")] = "runs/demo", overrides: Overrides = None
 ) -> None:
-    """Train on a small bundled corpus, evaluate, export, and transcribe through the export."""
+    """Try it all on a bundled corpus. It trains, evaluates, exports, and transcribes through the export."""
     from tfasr.config.recipe import read_recipe
     from tfasr.corpora import Manifest
 

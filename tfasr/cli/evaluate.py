@@ -37,7 +37,7 @@ def evaluate(
     word_bonus: WordBonus = None,
     phrases: Phrases = None,
 ) -> None:
-    """Recognize a corpus, and give its error rates, the loss and the speed."""
+    """Measure a model's error rates, loss and speed on a corpus."""
     from tfasr.corpora import Manifest
     from tfasr.scoring.scores import check_field, fields_of
 
@@ -63,7 +63,7 @@ def evaluate(
         strict=strict,
         progress=lambda utterances: progress(utterances, "Recognizing"),
     )
-    print_summary(result.summary(by=by or ()), as_json)
+    print_summary(result.score, result.summary(by=by or ()), as_json)
     if output:
         result.write_hypotheses(output)
     if report:

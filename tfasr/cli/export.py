@@ -7,6 +7,8 @@ import typer
 from tfasr.cli.arguments import Model
 from tfasr.cli.path_checks import check_writable
 
+_FORMAT_NAMES = {"savedmodel": "SavedModel", "litert": "LiteRT", "onnx": "ONNX"}
+
 ExportFormat = Annotated[
     Literal["savedmodel", "litert", "onnx"] | None,
     typer.Option(help="By default litert for a name that ends in .tflite, onnx for .onnx, and else savedmodel."),
@@ -20,13 +22,15 @@ def export(
     quantize: Annotated[bool, typer.Option("--quantize", help="Store weights as int8 (litert and onnx).")] = False,
     data: Annotated[str | None, typer.Option(help="A corpus on which to compare the export's WER.")] = None,
 ) -> None:
-    """Export a model to run without tfasr, after checking it against the live one."""
+    """Export a model to run without tfasr. It is first checked against the live one."""
     from tfasr.corpora import Manifest
 
     manifest = None if data is None else Manifest.read(data)
     check_writable(out)
 
+    from tfasr.exporting.formats import format_by_name
     from tfasr.loading import load
 
     report = load(model).export(out, format=format, quantize=quantize, data=manifest)
-    print(f"{out}: {report}")
+    print(f"{out}: {_FORMAT_NAMES[format or format_by_name(out)]}{', int8' * quantize}, {report}")
+    print(f"It matched the live model on made-up audio{', within the loose bounds of int8' * quantize}.")

@@ -11,7 +11,7 @@ def inspect(
     model: Model,
     weights: Annotated[bool, typer.Option("--weights", help="Also each weight's shape, mean and deviation.")] = False,
 ) -> None:
-    """Show a model's or run's settings and parameter counts, as YAML."""
+    """Show a model's or run's settings and parameter counts. The output is YAML."""
     import yaml
 
     from tfasr.training.inspection import describe

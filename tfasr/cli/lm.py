@@ -40,7 +40,7 @@ def train(
     learning_rate: Annotated[float, typer.Option(help="A neural LM's peak learning rate.")] = 2e-3,
     as_json: AsJson = False,
 ) -> None:
-    """Build a Kneser-Ney n-gram or train a neural LM, and report its perplexity."""
+    """Build a Kneser-Ney n-gram or train a neural LM. Its perplexity is reported."""
     from tfasr.language_models import NeuralLmSettings, measure_perplexity, train_ngram
 
     over_tokens = tokens or kind != "ngram"

@@ -2,19 +2,24 @@
 
 import json
 import logging
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tfasr.cli.arguments import NORMALIZE_HELP, AsJson, By, normalization_steps
 
+if TYPE_CHECKING:
+    from tfasr.scoring import Score
+
 logger = logging.getLogger(__name__)
 
 
-def print_summary(summary: dict[str, Any], as_json: bool) -> None:
-    from tfasr.scoring.summary import format_summary
+def print_summary(result: "Score", summary: dict[str, Any], as_json: bool) -> None:
+    from tfasr.scoring.summary import format_summary, normalization_hint
 
-    print(json.dumps(summary) if as_json else format_summary(summary))
+    print(json.dumps(summary) if as_json else format_summary(summary), flush=True)
+    if hint := normalization_hint(result):
+        logger.warning("%s", hint)
 
 
 def score(
@@ -53,4 +58,4 @@ def score(
     if baseline is not None:
         other, unmatched = scored(systems[1])
         summary["baseline"] = result.compare(other) | unmatched
-    print_summary(summary, as_json)
+    print_summary(result, summary, as_json)

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 
 def train(
-    config: Annotated[str, typer.Option("--config", "-c", help="A recipe: a YAML file or URL.")],
+    config: Annotated[
+        str, typer.Option("--config", "-c", help="A recipe: a YAML file, a URL, or a name such as fsdd_ctc.")
+    ],
     overrides: Overrides = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and run the costliest batch.")] = False,
     resume_from: Annotated[str | None, typer.Option(help="A checkpoint, in place of the newest.")] = None,

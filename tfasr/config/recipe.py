@@ -1,6 +1,6 @@
 """A recipe: everything that a training run needs, from one YAML file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
@@ -9,9 +9,11 @@ from tfasr import storage
 from tfasr.config.data import Augmentation
 from tfasr.config.decoding import DEFAULT_BEAM_SIZE, DecodingSettings
 from tfasr.config.model import ModelSettings, merged, preset
-from tfasr.config.settings import Settings
+from tfasr.config.settings import Settings, SettingsError
+from tfasr.config.shipped import find_recipe
 from tfasr.config.training import TrainingSettings
 from tfasr.config.yaml_files import apply_overrides, read_yaml
+from tfasr.errors import ConfigError
 
 FORMAT_VERSION = 1
 
@@ -45,6 +47,14 @@ class TokenizerSection(Settings):
     algorithm: Literal["bpe", "unigram"] = "bpe"
     byte_fallback: bool = False
     normalization: tuple[Literal["lower", "upper", "punctuation"], ...] = ()
+
+    @field_validator("normalization", mode="before")
+    @classmethod
+    def _joined_by_commas(cls, steps: Any) -> Any:
+        """As `--normalize` takes them."""
+        if not isinstance(steps, str):
+            return steps
+        return () if steps == "none" else steps.replace(",", " ").split()
 
 
 class DataSection(Settings):
@@ -105,6 +115,11 @@ class Recipe(Settings):
             self.model.resolve()
         return self
 
+    @classmethod
+    def _dotted_keys(cls) -> Iterator[str]:
+        yield from super()._dotted_keys()
+        yield from _Rooted._dotted_keys()  # `ModelSection` leaves the encoder's and the heads' keys open
+
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as `read_recipe` would take it."""
         values = self.to_dict()
@@ -114,10 +129,32 @@ class Recipe(Settings):
 
 
 def read_recipe(path: storage.PathLike, overrides: Iterable[str] = ()) -> Recipe:
-    """Reads and validates a recipe, after `KEY=VALUE` overrides such as "training.epochs=10"."""
-    values = read_yaml(path)
+    """Reads and validates a recipe, after `KEY=VALUE` overrides such as "training.epochs=10".
+
+    `path` is a YAML file or, where there is no such file, the name of a shipped recipe, such as "fsdd_ctc".
+    """
+    written, overrides = read_yaml(find_recipe(path)), list(overrides)
+    values = dict(written)
     apply_overrides(values, overrides)
-    return Recipe.parse({key: value for key, value in values.items() if value is not None}, source=str(path))
+    try:
+        return Recipe.parse({key: value for key, value in values.items() if value is not None})
+    except SettingsError as error:
+        lines = (f"{_origin(key, str(path), written, overrides)}: {line}" for key, line in error.problems)
+        raise ConfigError("\n".join(lines)) from None
+
+
+def _origin(key: str, path: str, written: Mapping[str, Any], overrides: list[str]) -> str:
+    """What gave a dotted key its value: the file, an override, or for a whole section both."""
+    given = [(each.partition("=")[0].strip(), each) for each in overrides]
+    if whole := [each for name, each in given if f"{key}.".startswith(f"{name}.")]:
+        return f"The override '{whole[-1]}'"
+    if not (inside := [f"'{each}'" for name, each in given if name.startswith(f"{key}.")]):
+        return path
+    section: Any = written
+    for name in key.split("."):
+        section = section.get(name) if isinstance(section, Mapping) else None
+    named = f"override{'s' * (len(inside) > 1)} {', '.join(inside)}"
+    return f"The {named}" if section is None else f"{path} with the {named}"
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> dict[str, tuple[Any, Any]]:

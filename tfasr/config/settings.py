@@ -14,6 +14,14 @@ if typing.TYPE_CHECKING:
 else:
     ModelMetaclass = type(pydantic.BaseModel)
 
+_PLAIN_WORDS = {"model_type": "should hold keys and values", "tuple_type": "should be a list, such as [a, b]"}
+
+
+class SettingsError(ConfigError):
+    """`problems` holds the dotted key and the sentence of each fault, for a caller that knows where keys came from."""
+
+    problems: tuple[tuple[str, str], ...] = ()
+
 
 class _ParsedOnCall(ModelMetaclass):
     """Gives `Settings(...)` the errors of `parse`. An `__init__` would also run for each nested section."""
@@ -31,8 +39,17 @@ class Settings(pydantic.BaseModel, metaclass=_ParsedOnCall):
         try:
             return cls.model_validate(values)
         except pydantic.ValidationError as error:
-            problems = dict.fromkeys(_describe(cls, problem) for problem in error.errors())
-            raise ConfigError("\n".join(f"{source}: {line}" if source else line for line in problems)) from None
+            problems = tuple(dict.fromkeys(_problems(cls, error)))
+            refusal = SettingsError("\n".join(f"{source}: {line}" if source else line for _, line in problems))
+            refusal.problems = problems
+            raise refusal from None
+
+    @classmethod
+    def _dotted_keys(cls) -> Iterator[str]:
+        for name, field in cls.model_fields.items():
+            yield name
+            for section in _settings_in(field.annotation):
+                yield from (f"{name}.{key}" for key in section._dotted_keys())
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with `changes`."""
@@ -42,10 +59,21 @@ class Settings(pydantic.BaseModel, metaclass=_ParsedOnCall):
         return self.model_dump(mode="json")
 
 
+def _problems(root: type[Settings], error: pydantic.ValidationError) -> Iterator[tuple[str, str]]:
+    for problem in error.errors():
+        inner = problem.get("ctx", {}).get("error")
+        if isinstance(inner, SettingsError) and not problem["loc"]:  # a validator parsed a part by itself
+            yield from inner.problems
+        else:
+            yield ".".join(_locate(root, problem["loc"])[0]), _describe(root, problem)
+
+
 def _describe(root: type[Settings], problem: Mapping[str, Any]) -> str:
     keys, siblings = _locate(root, problem["loc"])
     key = ".".join(keys)
     if problem["type"] == "extra_forbidden":
+        if elsewhere := _namesakes(root, keys):
+            return f"unknown key '{key}'. Did you mean {' or '.join(map(repr, elsewhere))}?"
         return f"unknown key '{key}'. {suggest(keys[-1], siblings)}"
     if problem["type"] == "missing":
         return f"'{key}' is required."
@@ -56,8 +84,23 @@ def _describe(root: type[Settings], problem: Mapping[str, Any]) -> str:
         return f"'{key}' needs a 'type'."
     if problem["type"] == "value_error":
         return f"'{key}': {problem['ctx']['error']}" if key else str(problem["ctx"]["error"])
-    wanted = "should hold keys and values" if problem["type"] == "model_type" else problem["msg"].removeprefix("Input ")
+    wanted = _PLAIN_WORDS.get(problem["type"]) or problem["msg"].removeprefix("Input ")
     return f"'{key}' {wanted[0].lower()}{wanted[1:]}, but is {problem['input']!r:.80}."
+
+
+def _namesakes(root: type[Settings], keys: list[str]) -> list[str]:
+    """Valid keys with the same last name in other sections: of those in the nearest section, the least nested."""
+    found = [key.split(".") for key in dict.fromkeys(root._dotted_keys())]
+    if keys in found:  # it belongs here, but to another `type` of this section
+        return []
+    found = [each for each in found if each[-1] == keys[-1]]
+
+    def distance(other: list[str]) -> tuple[int, int]:
+        shared = sum(keys[:depth] == other[:depth] for depth in range(1, len(keys)))
+        return -shared, len(other)
+
+    least = min(map(distance, found), default=None)
+    return [".".join(each) for each in found if distance(each) == least]
 
 
 def _locate(root: type[Settings], location: tuple[Any, ...]) -> tuple[list[str], list[str]]:

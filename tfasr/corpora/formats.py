@@ -21,7 +21,8 @@ _JSON_START = re.compile(r'\[$|\[?\s*\{\s*("|$)')  # and not a title such as [dr
 _LIST_NAME = re.compile(r"[^.].*\.(jsonl?|ndjson|csv|tsv)(\.gz)?", re.IGNORECASE)
 # The list that stands for its whole folder: Hugging Face's and LJ Speech's, Common Voice's, Lhotse's.
 _MAIN_LISTS = ("metadata", "validated", "cuts")
-_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".arrow", ".zip", ".tar", ".tgz")
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+_OTHER_FORMATS = (".parquet", ".arrow", ".zip", ".tar", ".tgz")
 
 
 def read_utterances(path: str, *, recognized: bool = False) -> list[Utterance]:
@@ -31,6 +32,8 @@ def read_utterances(path: str, *, recognized: bool = False) -> list[Utterance]:
 
 def _read_file(path: str, recognized: bool = False) -> list[Utterance]:
     folder, name = storage.parent(storage.absolute(path)), storage.name(path).lower().removesuffix(".gz")
+    if name.endswith(_SPREADSHEETS):
+        raise DataError(f'{path} is a spreadsheet. Open it, choose Save As "CSV UTF-8", and pass that file.')
     if is_audio_name(name) or name.endswith(_OTHER_FORMATS):
         raise DataError(
             f"{path} is not a list of recordings. Pass a manifest, a CSV or TSV table, or a corpus's folder."

@@ -16,6 +16,7 @@ from tfasr import storage
 from tfasr.errors import AudioError
 from tfasr.scoring import Score
 from tfasr.scoring.counts import align_words
+from tfasr.scoring.summary import counted
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ def write_report(
         plots["speaker"] = score.breakdown("speaker")
     templates = jinja2.Environment(loader=jinja2.PackageLoader("tfasr.evaluation", "page"), autoescape=True)
     page = templates.get_template("report.html").render(
+        counted=counted,
         title=title,
         summary=summary,
         rows=rows,

@@ -2,16 +2,19 @@
 
 import logging
 import math
+import os
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from tfasr import storage
 from tfasr.corpora import Manifest, Utterance
 from tfasr.data import make_dataset
 from tfasr.evaluation.clips import Clips, Progress
 from tfasr.evaluation.results import Evaluation
+from tfasr.exporting import ExportedModel
 from tfasr.inference import Recognizer
 from tfasr.inference.runner import is_full_pool
 from tfasr.models import BaseModel
@@ -23,8 +26,8 @@ logger = logging.getLogger(__name__)
 
 
 def evaluate(
-    recognizer: Recognizer,
-    utterances: Sequence[Utterance],
+    model: Recognizer | BaseModel | ExportedModel | storage.PathLike,
+    data: Sequence[Utterance] | storage.PathLike,
     *,
     normalization: Iterable[str] | None = None,
     loss: bool = True,
@@ -33,27 +36,30 @@ def evaluate(
 ) -> Evaluation:
     """Recognizes and scores every readable clip. With `strict`, an unreadable one is an error.
 
+    `model` is a `Recognizer`, or a model or its path. `data` is utterances, or a path that `Manifest.read` takes.
     `normalization` defaults to the tokenizer's. The loss comes from the model's own `evaluate`; an export has none.
     """
-    model = recognizer.model
-    steps = check_normalization(model.tokenizer.normalization if normalization is None else normalization)
+    utterances = Manifest.read(data) if isinstance(data, str | os.PathLike) else data
+    recognizer = model if isinstance(model, Recognizer) else Recognizer(model)
+    rate = recognizer.model.sample_rate
+    steps = check_normalization(recognizer.model.tokenizer.normalization if normalization is None else normalization)
     if repeated := [name for name, count in Counter(each.id for each in utterances).items() if count > 1]:
         logger.warning("%d ids are duplicated, and every row is scored: %s", len(repeated), ", ".join(repeated[:5]))
-    clips = Clips(utterances, model.sample_rate, strict=strict, progress=progress)
+    clips = Clips(utterances, rate, strict=strict, progress=progress)
     kept: list[Utterance] = []
     hypotheses: list[str] = []
     durations: list[float] = []
     seconds = 0.0
-    for pool in _pools(clips, model.sample_rate, recognizer.batch_size):
+    for pool in _pools(clips, rate, recognizer.batch_size):
         recordings = [samples for _, samples in pool]
         if not kept:  # the first call traces the model, which is no part of its speed
-            warm_up = max(recordings, key=len)[: 5 * model.sample_rate]
-            recognizer.transcribe(warm_up, sample_rate=model.sample_rate)
+            warm_up = max(recordings, key=len)[: 5 * rate]
+            recognizer.transcribe(warm_up, sample_rate=rate)
         start = time.perf_counter()
-        hypotheses += [each.text for each in recognizer.transcribe(recordings, sample_rate=model.sample_rate)]
+        hypotheses += [each.text for each in recognizer.transcribe(recordings, sample_rate=rate)]
         seconds += time.perf_counter() - start
         kept += [utterance for utterance, _ in pool]
-        durations += [len(samples) / model.sample_rate for samples in recordings]
+        durations += [len(samples) / rate for samples in recordings]
     pairs = (Pair(each.id, each.text, text, fields_of(each)) for each, text in zip(kept, hypotheses, strict=True))
     # A longer clip was recognized in pieces, and whole it might not fit in memory.
     whole = [each for each, duration in zip(kept, durations, strict=True) if 0 < duration <= recognizer.max_seconds]

@@ -42,6 +42,8 @@ def export(
     data: Manifest | storage.PathLike | None = None,
 ) -> ExportReport:
     format = {None: format_by_name(path), "tf_saved_model": "savedmodel"}.get(format, format)  # Keras' name for it
+    if format == "tflite":
+        raise ModelError("Unknown export format 'tflite'. For a .tflite file, use litert.")
     if format not in MODULES:
         raise ModelError(f"Unknown export format '{format}'. {suggest(str(format), MODULES)}")
     own = saved_model.named_signatures(signatures)
@@ -97,6 +99,11 @@ def _refuse_options(model: Servable, format: str, signatures: bool, quantize: bo
 
 
 def _refuse_path(path: storage.PathLike, format: str) -> None:
+    if storage.name(path).lower().endswith((".keras", ".h5")):
+        raise ModelError(
+            f"{path} is the name of a Keras file, which an export is not. Name a folder for a SavedModel, or a "
+            ".tflite or .onnx file. For a .keras file, use model.save(), or copy the run's best.keras."
+        )
     if (named := format_by_name(path)) != format:
         if format in SUFFIXES:
             raise ModelError(f"The name of a {format} file must end in {SUFFIXES[format]}, unlike {path}.")

@@ -49,6 +49,9 @@ def _model_file(path: storage.PathLike) -> str:
         for name in ("best.keras", "last.keras"):
             if storage.exists(storage.join(path, name)):
                 return storage.join(path, name)
+        versions = sorted(filter(str.isdecimal, storage.list_dir(path)), key=int, reverse=True)
+        if newest := next(filter(exporting.is_export, (storage.join(path, each) for each in versions)), None):
+            raise ModelError(f"{path} holds numbered exports. Name one of them, such as {newest}.")
         raise ModelError(f"{path} holds neither best.keras nor last.keras. Give a run folder or a .keras file.")
     if str(path).endswith(".weights.h5"):
         raise ModelError(f"{path} holds weights alone. Build the model and call its load_weights().")
@@ -73,6 +76,7 @@ def _check_archive(local: str, path: str) -> None:
     cls = keras.saving.get_registered_object(name)
     if not (isinstance(cls, type) and issubclass(cls, BaseModel)):
         raise ModelError(
-            f"{path} holds a {stored.get('class_name')}, a class that is not known here. Decorate it with "
-            "@keras.saving.register_keras_serializable(), and import its module before loading."
+            f"{path} holds a {stored.get('class_name')}, a class that is not known here. In Python, decorate it with "
+            "@keras.saving.register_keras_serializable(), and import its module before loading. The command line "
+            "cannot import it: use Python, as in tfasr.evaluate(model, data), or give the model's export."
         )

@@ -3,24 +3,44 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tfasr.scoring.counts import ErrorCounts, word_errors
+from tfasr.scoring.scores import Score
+from tfasr.text import normalize
+
 _LEFT_OUT = {
     "missing_ids": "without a hypothesis, scored as empty",
     "extra_ids": "without a reference, not scored",
     "unreadable": "unreadable, not scored",
 }
+_LENIENT = ("lower", "punctuation")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def normalization_hint(score: Score) -> str | None:
+    """A sentence for a score with no normalization, if case and punctuation make a tenth of its WER, and a point."""
+    if score.normalization or not score.words.errors:
+        return None
+    texts = ([normalize(text, _LENIENT) for text in (pair.reference, pair.hypothesis)] for pair in score.pairs)
+    lenient = sum((word_errors(*each) for each in texts), ErrorCounts())
+    if lenient.errors >= score.words.errors or score.words.rate - lenient.rate < max(0.01, score.words.rate / 10):
+        return None
+    return f"Case and punctuation count as errors. With --normalize {','.join(_LENIENT)} the WER is {lenient.rate:.2%}."
 
 
 def _edits(totals: Mapping[str, Any], prefix: str = "") -> str:
-    return ", ".join(f"{totals[prefix + kind]:,} {kind}" for kind in ("substitutions", "deletions", "insertions"))
+    return ", ".join(counted(totals[f"{prefix}{kind}s"], kind) for kind in ("substitution", "deletion", "insertion"))
 
 
 def format_summary(summary: Mapping[str, Any]) -> str:
     """`Score.summary`, with whatever `tfasr score` and `tfasr evaluate` add to it."""
     low, high = summary["wer_interval"]
-    characters = f"{summary['character_errors']:,} errors in {summary['characters']:,} characters"
+    characters = f"{counted(summary['character_errors'], 'error')} in {counted(summary['characters'], 'character')}"
     rows = [
         ("WER", f"{summary['wer']:.2%} (95% interval {low:.2%} to {high:.2%})"),
-        ("", f"{summary['errors']:,} errors in {summary['words']:,} words: {_edits(summary)}"),
+        ("", f"{counted(summary['errors'], 'error')} in {counted(summary['words'], 'word')}: {_edits(summary)}"),
         ("CER", f"{summary['cer']:.2%}"),
         ("", f"{characters}: {_edits(summary, 'character_')}"),
         ("Utterances", f"{summary['utterances']:,}, of which {summary['wrong_utterances']:,} with errors"),
@@ -28,7 +48,7 @@ def format_summary(summary: Mapping[str, Any]) -> str:
         ("Normalization", ", ".join(summary["normalization"]) or "none"),
     ]
     if summary.get("loss") is not None:
-        rows.append(("Loss", f"{summary['loss']:.4f} over {summary['loss_utterances']:,} utterances"))
+        rows.append(("Loss", f"{summary['loss']:.4f} over {counted(summary['loss_utterances'], 'utterance')}"))
     if summary.get("real_time_factor") is not None:
         rows.append(
             ("Real-time factor", f"{summary['real_time_factor']:.4f} on {summary['audio_seconds']:,.1f} s of audio")

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfasr.errors import StorageError
 from tfasr.storage.files import open_read
-from tfasr.storage.paths import PathLike, as_string
+from tfasr.storage.paths import PathLike, as_string, name
 
 MAX_LINE_CHARACTERS = 1 << 24
 MAX_TEXT_CHARACTERS = 1 << 28  # for a file held in memory at once
@@ -70,9 +70,10 @@ def read_lines(path: PathLike) -> Iterator[str]:
                 raise StorageError(f"{path} is not a text file. Is it the right one?")
             if bad[0] == "\0":
                 raise StorageError(f"{path} line {line} holds a NUL character. If it is a text file, remove that.")
-            raise StorageError(
-                f"{path} line {line} is not UTF-8 or UTF-16 text. Save the file with the encoding UTF-8."
-            )
+            remedy = "Save the file with the encoding UTF-8."
+            if name(path).lower().endswith(".csv"):
+                remedy = 'Open it in your spreadsheet program, and choose Save As "CSV UTF-8".'
+            raise StorageError(f"{path} line {line} is not UTF-8 or UTF-16 text. {remedy}")
         lines = block.split("\n")
         rest.append(lines[0])
         size += len(lines[0])

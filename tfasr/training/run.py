@@ -96,6 +96,7 @@ def train(
         )
         if checkpoint:
             saver.restore(model, checkpoint)
+        first_step = model.step
         try_costliest(model, batches)
         for each in held_out.values():
             try_costliest(model, each, training=False, first=recipe.training.validation.max_batches)
@@ -116,8 +117,30 @@ def train(
         if batches.dropped.reasons:
             logger.warning("Clips left out of training: %s. train.log names them.", batches.dropped.summary())
         best = "" if saver.best_score is None else f" The best {saver.monitor} was {saver.best_score:.4g}."
-        logger.info("Finished at step %d.%s", model.step, best)
+        if checkpoint and model.step == first_step and (limits := _limits_met(recipe, model.step, saver, steering)):
+            logger.info(
+                "This run is already finished, at step %d.%s To train on, raise %s. To start anew, change run_dir.",
+                model.step,
+                best,
+                " and ".join(limits),
+            )
+        else:
+            logger.info("Finished at step %d.%s", model.step, best)
     return model
+
+
+def _limits_met(recipe: Recipe, step: int, saver: Checkpoints, callbacks: list[keras.callbacks.Callback]) -> list[str]:
+    """The keys that keep a run from going on."""
+    training = recipe.training
+    seconds = next(each for each in callbacks if isinstance(each, Limits)).get_state()["seconds"]
+    stoppers = [each for each in callbacks if isinstance(each, EarlyStopping)]
+    met = {
+        "epochs": training.epochs and saver.position.epoch >= training.epochs,
+        "steps": training.steps and step >= training.steps,
+        "minutes": training.minutes and seconds >= 60 * training.minutes,
+        "early_stopping.patience": training.early_stopping and stoppers[0].waited >= stoppers[0].patience,
+    }
+    return [f"training.{key}" for key, is_met in met.items() if is_met]
 
 
 def _resumed_model(recipe: Recipe, checkpoint: storage.PathLike) -> SpeechModel:
