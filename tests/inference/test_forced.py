@@ -18,7 +18,7 @@ def test_words_stay_as_written(tone_model, say, caplog):
         ("A-b", 1.4, 1.66, 1),
         ("c!", 1.8, 1.86, 1),
     ]
-    assert caplog.messages == ["The model cannot spell 1 words, whose times are guessed: 1984"]
+    assert caplog.messages == ["Words that the model cannot spell get guessed times (1): 1984"]
 
 
 def test_a_word_that_was_not_said_has_no_confidence(tone_model, say):

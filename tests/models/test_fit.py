@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tfasr
 from tests.support import Mine, assert_close, batch, dataset_of, mine
-from tfasr.errors import ConfigError
+from tfasr.errors import ConfigError, DataError
 from tfasr.models import fit_checks
 from tfasr.optimization import AdamW, Cosine
 
@@ -109,3 +109,42 @@ def test_stock_callbacks_minimize_any_error_rate(monitor):
     for epoch, score in enumerate([0.5, 0.2, 0.3]):
         stopping.on_epoch_end(epoch, {monitor: score})
     assert stopping.best == 0.2
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda y: {"logits": y["logits"]}, "needs 'logits_length'"),
+        (lambda y: {**y, "logits": y["logits"][:, :, :-1]}, r"\[B,T,6\], as wide as tokenizer.vocab_size"),
+        (lambda y: {**y, "logits": y["logits"][:, ::2]}, r"reaches \d+, but 'logits' has 5 frames. Apply .* it\.$"),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"run_eagerly": True}], ids=["graph", "eager"])
+def test_wrong_outputs_of_call_are_named(change, message, options):
+    class Wrong(Mine):
+        def call(self, inputs, training=False):
+            return change(super().call(inputs, training))
+
+    model = mine(Wrong)
+    model.compile(**options)
+    with pytest.raises(ConfigError, match=message):
+        model.train_on_batch(*batch())
+
+
+def test_labels_of_another_tokenizer_are_refused(tones):
+    model, other = mine(), tfasr.CharacterTokenizer(["", "", " ", "c", "b", "a"])
+    model.compile()
+    dataset = tfasr.make_dataset(tones, other, sample_rate=model.sample_rate)
+    with pytest.raises(DataError, match="another tokenizer"):
+        model.fit(dataset, verbose=0)
+    assert len(model.predict(dataset, verbose=0)) == 12
+
+
+def test_a_manifest_in_place_of_batches_or_texts_gets_directions(tones):
+    model, manifest = mine(), tfasr.Manifest.read(tones)
+    model.compile()
+    for call, given in [(model.fit, manifest), (model.evaluate, tones), (model.predict, "clip.wav")]:
+        with pytest.raises(DataError, match="make_dataset"):
+            call(given)
+    with pytest.raises(tfasr.TfasrError, match=r"this Manifest. Pass `manifest.texts`"):
+        tfasr.CharacterTokenizer.train(manifest)

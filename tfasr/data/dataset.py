@@ -29,6 +29,7 @@ _INPUTS = {
 _TRUTH = {
     "labels": tf.TensorSpec([None, None], tf.int32),
     "labels_length": tf.TensorSpec([None], tf.int32),
+    "vocabulary_checksum": tf.TensorSpec([None], tf.int32),
     "text": tf.TensorSpec([None], tf.string),
     "id": tf.TensorSpec([None], tf.string),
 }
@@ -157,6 +158,7 @@ class Batches:
         y_true = {
             "labels": _stacked(labels, np.int32),
             "labels_length": np.array([len(each) for each in labels], np.int32),
+            "vocabulary_checksum": np.full(len(clips), self.tokenizer.checksum, np.int32),
             "text": np.array([self.tokenizer.normalize(text).encode() for text in texts], object),
             "id": np.array([name.encode() for name in names], object),
         }

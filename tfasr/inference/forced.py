@@ -30,7 +30,7 @@ def align(model: SpeechModel, head_name: str | None, windows: Sequence[Window], 
     if lost and not spoken:
         raise DataError(f"The model's vocabulary cannot spell any word of the text, which starts '{text[:40]}'.")
     if lost := [word for word in lost if any(map(str.isalnum, word))]:
-        logger.warning("The model cannot spell %d words, whose times are guessed: %s", len(lost), " ".join(lost[:10]))
+        logger.warning("Words that the model cannot spell get guessed times (%d): %s", len(lost), " ".join(lost[:10]))
 
     # CTC marks a token where it is heard, while a transducer may wait.
     head = model.heads[head_name or ("ctc" if "ctc" in model.heads else "transducer")]

@@ -172,10 +172,14 @@ class BaseModel(LoopingModel):
 
     def _loss_and_outputs(self, inputs: Tensors, y_true: Tensors, *, training: bool) -> tuple[tf.Tensor, Tensors]:
         outputs = self._forward(inputs, y_true, training)
-        if not isinstance(outputs, Mapping):
-            raise ConfigError(f"call() must return a dict with 'logits' and 'logits_length', not {type(outputs)}.")
+        batches.check_outputs(outputs, ctc_width=self.tokenizer.vocab_size if self._has_plain_ctc else None)
         y_pred = {**outputs, "counted": y_true["weight"] > 0}
         return self.compute_loss(inputs, y_true, y_pred, training=training), y_pred
+
+    @property
+    def _has_plain_ctc(self) -> bool:
+        """Whether tfasr's own CTC loss reads the outputs as they are."""
+        return type(self.loss) is CTC and type(self).compute_loss is BaseModel.compute_loss
 
     # Metrics
 
@@ -190,6 +194,8 @@ class BaseModel(LoopingModel):
 
     def _measure_on_host(self, inputs: Tensors, y_true: Tensors, y_pred: Tensors, *, training: bool) -> None:
         self._unalignable.note(y_true, y_pred["counted"])
+        if self._has_plain_ctc and "logits_length" in y_pred:
+            batches.assert_lengths_fit(y_pred["logits"], y_pred["logits_length"])
         if self._metric_collection.needs_text(training=training):
             truth, greedy = self._texts(inputs, y_true, y_pred)
             y_true, y_pred = {**y_true, "text": truth}, {**y_pred, "text": greedy}

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfasr.errors import DataError
+from tfasr.errors import ConfigError, DataError
+from tfasr.tokenizers import Tokenizer
 
 Tensors = dict[str, Any]
 Specs = Mapping[str, tf.TensorSpec]
@@ -55,10 +56,18 @@ def unpack(data: Any) -> tuple[Tensors, Tensors]:
     }
 
 
-def check(data: Any, specs: Specs, *, sample_rate: int, vocab_size: int, needs_labels: bool) -> tuple[Tensors, Tensors]:
+def check(
+    data: Any, specs: Specs, *, sample_rate: int, tokenizer: Tokenizer, needs_labels: bool
+) -> tuple[Tensors, Tensors]:
     """Unpacks an eager batch, and says what is wrong with it before any of it reaches a graph."""
     inputs, y_true = unpack(data)
     _require("inputs", inputs, specs)
+    vocab_size = tokenizer.vocab_size
+    if needs_labels and np.any(np.asarray(y_true.get("vocabulary_checksum", tokenizer.checksum)) != tokenizer.checksum):
+        raise DataError(
+            "The batch's labels come from another tokenizer than the model's. Make the dataset with model.tokenizer. "
+            "For a new vocabulary, make a new model with it, and fill that by tfasr.training.copy_weights."
+        )
     if needs_labels or "labels" in y_true:
         _require("y_true", y_true, LABEL_SPECS)
         _check_lengths(y_true, "labels")
@@ -84,6 +93,32 @@ def check(data: Any, specs: Specs, *, sample_rate: int, vocab_size: int, needs_l
         return inputs, y_true
     samples = inputs["audio"].shape[1]
     return _filler(inputs, y_true, samples if samples > 1 else sample_rate)
+
+
+def check_outputs(outputs: Any, *, ctc_width: int | None) -> None:
+    """Says what is wrong with the result of a user's `call`. `ctc_width` is the vocabulary's size, if CTC reads it."""
+    if not isinstance(outputs, Mapping):
+        raise ConfigError(f"call() must return a dict with 'logits' and 'logits_length', not {type(outputs)}.")
+    if ctc_width is None:
+        return
+    for name in sorted({"logits", "logits_length"} - outputs.keys()):
+        raise ConfigError(f"CTC needs '{name}' among the outputs of call(), whose keys are {sorted(outputs)}.")
+    if not outputs["logits"].shape.is_compatible_with([None, None, ctc_width]):
+        raise ConfigError(
+            f"'logits' must be [B,T,{ctc_width}], as wide as tokenizer.vocab_size, but is {outputs['logits'].shape}."
+        )
+
+
+def assert_lengths_fit(logits: tf.Tensor, length: tf.Tensor) -> None:
+    """A stride that a model forgot in its lengths would otherwise train on padding, unnoticed."""
+
+    def refuse(longest: int, frames: int) -> None:
+        raise ConfigError(
+            f"'logits_length' reaches {longest}, but 'logits' has {frames} frames. Apply each stride to it."
+        )
+
+    sizes = [tf.reduce_max(tf.cast(length, tf.int32)), tf.shape(logits)[1]]
+    tf.cond(sizes[0] > sizes[1], lambda: tf.numpy_function(refuse, sizes, tf.bool), lambda: tf.constant(False))
 
 
 def bucketed(parts: list[tuple[Tensors, Tensors]], specs: Specs) -> list[tuple[Tensors, Tensors]]:

@@ -59,7 +59,10 @@ def check_schedules(model: Any, last_step: int | None) -> None:
             continue
         warm_up = getattr(schedule, "warmup_steps", 0)
         if last_step is not None and warm_up > last_step:
-            logger.warning("The warm-up of %d steps outlasts this run, which ends at step %d.", warm_up, last_step)
+            remedy = "Train for longer, use smaller batches, or lower the schedule's warmup_steps"
+            logger.warning(
+                "The warm-up of %d steps outlasts this run, which ends at step %d. %s.", warm_up, last_step, remedy
+            )
         end = getattr(schedule, "end_step", None)
         if isinstance(schedule, keras.optimizers.schedules.CosineDecay | keras.optimizers.schedules.PolynomialDecay):
             end = None if getattr(schedule, "cycle", False) else schedule.decay_steps + warm_up

@@ -1,6 +1,7 @@
 """Where `BaseModel` meets Keras' loops: `fit`, `evaluate`, `predict` and their single-batch forms."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfasr import keras_private
-from tfasr.errors import ConfigError, ModelError
+from tfasr.corpora import Manifest
+from tfasr.errors import ConfigError, DataError, ModelError
 from tfasr.layers import MaskedBatchNorm
 from tfasr.losses.objective import Objective
 from tfasr.metrics.collection import MetricCollection
@@ -216,6 +218,11 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
 
     def _spread(self, data: Any) -> Any:
         """`data` divided among the replicas, where Keras would do that badly."""
+        if isinstance(data, Manifest | str | os.PathLike):
+            raise DataError(
+                f"Keras' loops take batches, not a {type(data).__name__}. Use tfasr.make_dataset(manifest, tokenizer), "
+                "or tfasr.Recognizer(model).transcribe(path) for a recording."
+            )
         strategy = self.distribute_strategy
         if workers.worker_count(strategy) > 1 and hasattr(data, "spread"):
             return data.spread(strategy)  # `make_dataset`'s own way, by which a worker decodes only its share
@@ -279,6 +286,7 @@ class LoopingModel(keras_private.NoSymbolicBuild, SavableModel):
 
         return function
 
+    @plain_data_errors()
     def _on_batch(self, run: Callable[..., Any], args: Any, kwargs: Any, return_outputs: bool) -> Any:
         if return_outputs and Outputs.default_name not in self.named_metrics:
             self.add_metric(Outputs())

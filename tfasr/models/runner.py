@@ -92,7 +92,7 @@ class StepRunner:
         if not model.built:
             inputs = unpack(data)[0]
             model.make({name: inputs[name] for name in inputs.keys() - {"audio", "audio_length", "sample_rate"}})
-        limits = {"sample_rate": model.sample_rate, "vocab_size": model.tokenizer.vocab_size}
+        limits: dict[str, Any] = {"sample_rate": model.sample_rate, "tokenizer": model.tokenizer}
         return check(data, model.input_specs, needs_labels=self.name != "predict", **limits)
 
     def _split(self, data: Any) -> list[Any]:

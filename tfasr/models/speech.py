@@ -197,7 +197,7 @@ class SpeechModel(BaseModel):
     def _run(self, key: Hashable, function: Callable[[Tensors], Any], inputs: Tensors) -> list[Any]:
         """The results of `function` on one or two runs of rows, through one trace for all shapes."""
         self.make()
-        limits = {"sample_rate": self.sample_rate, "vocab_size": self.tokenizer.vocab_size}
+        limits: dict[str, Any] = {"sample_rate": self.sample_rate, "tokenizer": self.tokenizer}
         inputs, _ = batches.check(inputs, batches.INPUT_SPECS, needs_labels=False, **limits)
         specs = batches.INPUT_SPECS
         graph = self._graphs.get(key, lambda: tf.function(function, autograph=False).get_concrete_function(specs))

@@ -1,5 +1,6 @@
 """What all tokenizers share: turning ids back into text, in Python and in the graph."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ class Tokenizer:
 
     Attributes:
         piece_bytes: for each id, the UTF-8 that it adds to the text, with a space for a word boundary.
+        checksum: of the pieces, an int32, by which a batch tells whose ids it holds.
         unknown_id: the id of whatever the vocabulary cannot spell. It decodes to "⁇".
         normalization: the steps of `tfasr.text.normalize` applied before encoding, beyond NFC.
     """
@@ -23,6 +25,7 @@ class Tokenizer:
     def __init__(self, piece_bytes: Sequence[bytes], unknown_id: int, normalization: Sequence[str]) -> None:
         self.piece_bytes = tuple(piece_bytes)
         self.unknown_id = unknown_id
+        self.checksum = zlib.crc32(b"\0".join(self.piece_bytes)) >> 1
         self.normalization = text_module.check_normalization(normalization)
 
     @property
@@ -68,8 +71,10 @@ class Tokenizer:
 
 def training_texts(texts: Iterable[str], normalization: Sequence[str]) -> list[str]:
     """The normalized, non-empty texts to learn a vocabulary from."""
-    if isinstance(texts, str):
-        raise ModelError("A tokenizer is trained on a list of texts, not on one string. Pass `manifest.texts`.")
+    given = type(texts).__name__
+    texts = texts if isinstance(texts, str) else list(texts)
+    if isinstance(texts, str) or not all(isinstance(each, str) for each in texts):
+        raise ModelError(f"A tokenizer is trained on a list of texts, not on this {given}. Pass `manifest.texts`.")
     kept = [text for text in (text_module.normalize(each, normalization) for each in texts) if text]
     if not kept:
         raise DataError("There is no text to train a tokenizer on: every transcript is empty.")
