@@ -139,7 +139,7 @@ def _system_field(path: str, key: str) -> str | None:
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), None)
 
 
-def _peak_memory() -> int:
+def peak_memory() -> int:
     # On Linux `ru_maxrss` starts at the size of the parent process, and this does not.
     if kilobytes := _system_field("/proc/self/status", "VmHWM"):
         return int(kilobytes.split()[0]) * 1024
@@ -155,7 +155,7 @@ def _serve(module: str, name: str) -> None:
         start = time.perf_counter()
         value = getattr(side, method)(*arguments)
         seconds = time.perf_counter() - start
-        print(json.dumps([value, seconds, _peak_memory()]), file=replies, flush=True)
+        print(json.dumps([value, seconds, peak_memory()]), file=replies, flush=True)
 
 
 if __name__ == "__main__":

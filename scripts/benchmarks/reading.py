@@ -1,10 +1,9 @@
-"""How fast one core reads training batches from files and from shards, and how soon a million rows give a batch.
+"""How fast one core reads training batches from files and from shards, and how soon large manifests give a batch.
 
 Usage: python scripts/benchmarks/reading.py DATA
 """
 
 import dataclasses
-import resource
 import subprocess
 import sys
 import tempfile
@@ -14,12 +13,14 @@ from pathlib import Path
 import tfasr
 from tfasr.data import Batches
 
-ROWS = 1_000_000
+ROWS = (100_000, 1_000_000)
 AUGMENTATION = {"speeds": [0.9, 1.0, 1.1], "noise_probability": 0.5, "gain_db": [-6, 6]}
 FIRST_BATCH = """
 import sys, tfasr
 manifest = tfasr.Manifest.read(sys.argv[1])
 next(iter(tfasr.make_dataset(manifest, tfasr.SentencePieceTokenizer.train(manifest.texts), training=True)))
+from harness import peak_memory
+print(peak_memory())
 """
 
 
@@ -41,12 +42,13 @@ def main(data: str, folder: Path) -> None:
             speed = samples / 16000 / (time.process_time() - started)
             print(f"{name}{', augmented' * bool(augmentation)}: {speed:.0f} s of audio a CPU second")
 
-    rows = (dataclasses.replace(manifest[row % len(manifest)], id=str(row)) for row in range(ROWS))
-    tfasr.Manifest(rows).write(folder / "large.jsonl")
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-c", FIRST_BATCH, folder / "large.jsonl"], check=True)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
-    print(f"{ROWS:,} rows: first batch after {time.perf_counter() - started:.0f} s, in {peak:.2f} GB")
+    for count in ROWS:
+        rows = (dataclasses.replace(manifest[row % len(manifest)], id=str(row)) for row in range(count))
+        tfasr.Manifest(rows).write(folder / "large.jsonl")
+        started = time.perf_counter()
+        command = [sys.executable, "-c", FIRST_BATCH, folder / "large.jsonl"]
+        peak = float(subprocess.check_output(command, cwd=Path(__file__).parent))
+        print(f"{count:,} rows: first batch after {time.perf_counter() - started:.0f} s, in {peak / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":

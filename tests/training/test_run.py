@@ -105,8 +105,8 @@ main()
     assert (resumed.returncode, resumed.stdout) == (0, "")
     assert "Resuming from step 3" in resumed.stderr
     noise = re.findall(r".*(?:absl|cuda|XLA|oneDNN|\.py\b).*", resumed.stderr)
-    if int(tf.__version__.split(".")[1]) < 22:  # its notice of the first XLA compilation obeys no log level
-        noise = [line for line in noise if "using XLA!" not in line and "absl::InitializeLog" not in line]
+    if int(tf.__version__.split(".")[1]) < 22:  # its notices of the first XLA compilation obey no log level
+        noise = [line for line in noise if not re.search("XLA service|using XLA!|absl::InitializeLog", line)]
     assert not noise
     for name in ("last.keras", "best.keras"):
         assert_close(tfasr.load(tmp_path / name).get_weights(), tfasr.load(unbroken / name).get_weights())
