@@ -194,7 +194,7 @@ class BaseModel(LoopingModel):
 
     def _measure_on_host(self, inputs: Tensors, y_true: Tensors, y_pred: Tensors, *, training: bool) -> None:
         self._unalignable.note(y_true, y_pred["counted"])
-        if self._has_plain_ctc and "logits_length" in y_pred:
+        if self._has_plain_ctc and y_pred.keys() >= {"logits", "logits_length"}:
             batches.assert_lengths_fit(y_pred["logits"], y_pred["logits_length"])
         if self._metric_collection.needs_text(training=training):
             truth, greedy = self._texts(inputs, y_true, y_pred)
