@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from tfasr.errors import ConfigError
+from tfasr.models.intervals import StepWatch
 
 logger = logging.getLogger(__name__)
 
@@ -35,19 +36,16 @@ class Validation(keras.callbacks.Callback):
         self.sets = dict(sets)
         self.every_epochs, self.every_steps, self.start_step = every_epochs, every_steps, start_step
         self.max_batches, self.using = max_batches, using
-        self._seen_step = 0
 
     def log_names(self, metric_names: list[str]) -> list[str]:
         return [_log_name(name, metric) for name in self.sets for metric in metric_names if metric != "step_loss"]
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._seen_step = self.model.step
+        self._watch = StepWatch(self.model.step)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self.every_steps:
-            before, self._seen_step = self._seen_step, self.model.step
-            if before // self.every_steps < self._seen_step // self.every_steps:
-                self._validate(logs)
+        if self._watch.passed_multiple(self.model.step, of=self.every_steps):
+            self._validate(logs)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         every = self.every_epochs

@@ -16,6 +16,7 @@ from tfasr import storage
 from tfasr.errors import ModelError, TfasrError
 from tfasr.keras_private import seed_states
 from tfasr.models import BaseModel, weights, workers
+from tfasr.models.intervals import StepWatch
 from tfasr.training import checkpoint_files as files
 from tfasr.training.stopping import Monitor
 
@@ -107,7 +108,7 @@ class Checkpoints(Monitor):
         return self.position
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._saved_time, self._seen_step, self._signal = time.monotonic(), self.model.step, 0
+        self._saved_time, self._watch, self._signal = time.monotonic(), StepWatch(self.model.step), 0
         if workers.is_chief(self.model.distribute_strategy):
             self._tidy_folder()
         self.scores = dict(workers.gather(self.model.distribute_strategy, list(self.scores.items()))[0])
@@ -126,8 +127,7 @@ class Checkpoints(Monitor):
         self.position.batches_in_epoch += batch + 1 - self._seen_batches
         self._seen_batches, self.position.closed = batch + 1, False
         super().on_train_batch_end(batch, logs)
-        before, self._seen_step = self._seen_step, self.model.step
-        self._save_if(bool(self.every_steps and before // self.every_steps < self._seen_step // self.every_steps))
+        self._save_if(self._watch.passed_multiple(self.model.step, of=self.every_steps))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         cut_short = self.model.stop_training and self._seen_batches < (self.params["steps"] or 0)

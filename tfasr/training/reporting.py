@@ -10,6 +10,7 @@ import keras
 
 from tfasr import storage
 from tfasr.models import workers
+from tfasr.models.intervals import StepWatch
 from tfasr.optimization import learning_rates
 
 logger = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ class Progress(keras.callbacks.Callback):
         self._loss = math.nan
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._seen_step = self.model.step
+        self._watch = StepWatch(self.model.step)
         self._busy_seconds, self._reading_seconds, self._samples = 0.0, 0.0, 0.0
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
@@ -45,11 +46,10 @@ class Progress(keras.callbacks.Callback):
         self._samples += runner.audio_samples - self._before[2]
         if math.isfinite(loss := float(logs.get("step_loss", logs["loss"]))):
             self._loss = loss if math.isnan(self._loss) else loss + self.smoothing * (self._loss - loss)
-        before, self._seen_step = self._seen_step, self.model.step
-        if before // self.every_steps < self._seen_step // self.every_steps:
+        if self._watch.passed_multiple(self.model.step, of=self.every_steps):
             self._log_speed()
         if scores := validation_scores(logs):
-            logger.info("step %d: %s", self._seen_step, _listed(scores))
+            logger.info("step %d: %s", self._watch.step, _listed(scores))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         shown = {name: value for name, value in logs.items() if not name.endswith("step_loss")}
@@ -60,7 +60,7 @@ class Progress(keras.callbacks.Callback):
         reading = 100 * self._reading_seconds / self._busy_seconds
         logger.info(
             "step %d: %s, %.0f s of audio a second, %.0f%% reading, %.0f%% computing",
-            self._seen_step,
+            self._watch.step,
             _listed({"loss": self._loss, **learning_rates(self.model.optimizer)}),
             audio / self._busy_seconds,
             reading,

@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tfasr.models import workers
+from tfasr.models.intervals import StepWatch
 from tfasr.optimization import learning_rates
 from tfasr.training.reporting import validation_scores
 
@@ -33,19 +34,18 @@ class TensorBoard(keras.callbacks.Callback):
         self._profiling = False
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._seen_step = self.model.step
+        self._watch = StepWatch(self.model.step)
         if workers.is_chief(self.model.distribute_strategy):
             self._writer = tf.summary.create_file_writer(self.folder)
         else:
             self.profile_steps = None
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        wanted = bool(self.profile_steps and self.profile_steps[0] <= self._seen_step + 1 <= self.profile_steps[1])
+        wanted = bool(self.profile_steps and self.profile_steps[0] <= self._watch.step + 1 <= self.profile_steps[1])
         self._profile(wanted)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        before, self._seen_step = self._seen_step, self.model.step
-        if before // self.every_steps < self._seen_step // self.every_steps:
+        if self._watch.passed_multiple(self.model.step, of=self.every_steps):
             self._write_training(logs)
         self._write_validation(logs)
 
