@@ -22,7 +22,7 @@ A default of `...` is a function or an empty container."""
 COMMANDS = """\
 `tfasr` and `python -m tfasr` are the same. Results go to standard output, and progress and logs to standard error.
 Bad input gives one message and a status other than 0. Any path may be [a URL](storage.md), and `DATA` is any
-[corpus](corpora.md). A flag with `...` may be repeated."""
+[corpus](corpora.md). A flag with `...` may be repeated. `tfasr --version` prints the version."""
 # For names whose docstring is missing, or speaks of what users cannot reach.
 SUMMARIES = {
     "CharacterTokenizer": "One id for each character.",

@@ -178,7 +178,11 @@ def test_a_language_model_travels_inside_the_file(tmp_path):
 
     train_ngram(["a b", "a c"], tmp_path / "lm.arpa", order=2)
     text = (tmp_path / "lm.arpa").read_text()
-    mine(decoding={"lm": tmp_path / "lm.arpa"}).save(tmp_path / "model.keras")
+    model = mine(decoding={"lm": tmp_path / "lm.arpa"})
+    model.save(tmp_path / "model.keras")
+    with zipfile.ZipFile(tmp_path / "model.keras") as archive:
+        assert tmp_path.name not in archive.read("config.json").decode()
+    assert type(model).from_config(model.get_config()).decoding.lm == str(tmp_path / "lm.arpa")
     (tmp_path / "lm.arpa").unlink()
     tfasr.load(tmp_path / "model.keras").save(tmp_path / "again.keras")
     loaded = tfasr.load(tmp_path / "again.keras")

@@ -56,6 +56,7 @@ class SavableModel(keras.Model):
     _updater: Updater | None
     _objective: "Objective"
     _metric_collection: "MetricCollection"
+    _is_saving = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         model = super().__new__(cls, *args, **kwargs)
@@ -68,7 +69,11 @@ class SavableModel(keras.Model):
             logger.warning("To load %s, decorate its class with @keras.saving.register_keras_serializable().", filepath)
         hidden = contextlib.nullcontext() if include_optimizer else self._optimizer_hidden()
         with self._staged(filepath, ".keras", overwrite) as staged, hidden:
-            keras.saving.save_model(self, staged)
+            self._is_saving = True
+            try:
+                keras.saving.save_model(self, staged)
+            finally:
+                self._is_saving = False
 
     def save_weights(self, filepath: storage.PathLike, overwrite: bool = True, include_optimizer: bool = True) -> None:
         """Writes the weights to a `.weights.h5` file, at a path or URL."""
@@ -155,7 +160,12 @@ class SavableModel(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments. Precision is left out: it is chosen when loading."""
-        config = {"format_version": FORMAT_VERSION, "stored_decoding": self.decoding.to_dict()}
+        decoding = self.decoding.to_dict()
+        for field in DecodingSettings.FILE_FIELDS:
+            # The file holds the language model itself, and the address that it came from may hold a secret.
+            if self._is_saving and (path := getattr(self.decoding, field)):
+                decoding[field] = storage.name(path)
+        config = {"format_version": FORMAT_VERSION, "stored_decoding": decoding}
         for name, value in self._arguments.values.items():
             if name not in ("dtype", "decoding", "beam_size"):
                 try:
