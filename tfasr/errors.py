@@ -5,6 +5,11 @@ from collections.abc import Iterable
 
 __all__ = ["AudioError", "ConfigError", "DataError", "ModelError", "StorageError", "TfasrError"]
 
+NOT_FINITE = (
+    "The model's outputs are not finite, so nothing can be decoded. Its weights hold NaN, or it overflows in float16. "
+    "Use an earlier checkpoint, or float32."
+)
+
 
 class TfasrError(Exception):
     """A fault in what the user gave. The command line prints it without a traceback."""

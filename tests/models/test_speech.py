@@ -124,14 +124,22 @@ def test_a_batch_run_in_halves_keeps_its_rows_in_order(beam_size, monkeypatch):
     assert [each.score for each in together] == pytest.approx([each.score for each in alone], abs=1e-3)
 
 
-def test_nan_that_a_relu_swallows_is_still_an_error():
+@pytest.mark.parametrize("beam_size", [0, 2])
+def test_nan_that_a_relu_swallows_is_still_an_error(beam_size):
     model = tiny_model()
-    model.heads["ctc"].projection.bias.assign(np.eye(TOKENIZER.vocab_size)[0] * 100)
-    assert model.decode(batch(1)[0])[0].text == ""
     kernel = model.encoder.subsampling.convolutions[1].kernel
     kernel.assign(kernel * np.nan)
     with pytest.raises(ModelError, match="not finite"):
-        model.decode(batch(1)[0])
+        tfasr.Recognizer(model, beam_size=beam_size)
+
+
+def test_an_overflow_from_finite_weights_is_an_error_and_not_silence():
+    model = tiny_model(dtype="mixed_float16")
+    kernel = model.encoder.subsampling.convolutions[1].kernel
+    kernel.assign(kernel * 1e5)
+    asr = tfasr.Recognizer(model)
+    with pytest.raises(ModelError, match="not finite"):
+        asr.transcribe(batch(1, samples=4000)[0]["audio"][0], sample_rate=RATE)
 
 
 def test_a_model_saved_with_jit_compile_loads_on_replicas_that_cannot_use_it(two_replicas, tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfasr.config.decoding import DecodingSettings
-from tfasr.errors import ModelError
+from tfasr.errors import NOT_FINITE, ModelError
 
 _FEWEST_CANDIDATES = 16
 
@@ -33,5 +33,5 @@ def candidates(log_probs: np.ndarray, settings: DecodingSettings) -> tuple[np.nd
 def _row_best(log_probs: np.ndarray) -> np.ndarray:
     best = log_probs.max(axis=1, keepdims=True)
     if not np.isfinite(best).all():
-        raise ModelError("The model's outputs are not finite, so nothing can be decoded. Check its weights for NaN.")
+        raise ModelError(NOT_FINITE)
     return best

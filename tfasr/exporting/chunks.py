@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfasr.decoding import Emissions, Hypothesis, unbatch
-from tfasr.errors import ModelError
+from tfasr.errors import NOT_FINITE, ModelError
 from tfasr.exporting.servable import Arrays
 
 
@@ -44,7 +44,7 @@ class ChunkDecoder:
 def check_finite(arrays: Iterable[Any]) -> None:
     """Greedy decoding takes NaN for silence, so a broken model would just say nothing."""
     if not all(np.isfinite(np.asarray(each)).all() for each in arrays):
-        raise ModelError("The model's outputs are not finite, so nothing can be decoded. Check its weights for NaN.")
+        raise ModelError(NOT_FINITE)
 
 
 def read_paths(outputs: Arrays, frame_seconds: float, first_frame: int = 0) -> list[Hypothesis]:

@@ -152,12 +152,8 @@ class SpeechModel(BaseModel):
         if not settings.beam_size:
             key = ("greedy", settings.head, settings.max_symbols_per_frame)
             parts = self._run(key, functools.partial(self._emit, settings), inputs)
-            paths = [path for emissions in parts for path in unbatch(emissions)]
-            # NaN decodes as blanks, so the weights need a look only when nothing was heard.
-            if not any(path.tokens and np.isfinite(path.score) for path in paths):
-                weights = self.encoder.weights + self.head(settings).weights
-                exporting.check_finite(tf.reduce_sum(weight.value) for weight in weights)
-            return [self.describe([best]) for best in paths]
+            exporting.check_finite(checksum for _, checksum in parts)
+            return [self.describe([best]) for emissions, _ in parts for best in unbatch(emissions)]
         head, scorer = self.head(settings), self._scorers.get(settings)
         rows = zip(*self.encode(inputs), strict=True)
         return [self.describe(head.search(frames[:count], settings, scorer)) for frames, count in rows]
@@ -188,8 +184,11 @@ class SpeechModel(BaseModel):
         encoded, length = self.encoder(inputs["audio"], inputs["audio_length"], training=False)
         return tf.cast(encoded, tf.float32), length
 
-    def _emit(self, settings: DecodingSettings, inputs: Tensors) -> Emissions:
-        return self.head(settings).greedy(*self._encode(inputs), settings)
+    def _emit(self, settings: DecodingSettings, inputs: Tensors) -> tuple[Emissions, tf.Tensor]:
+        """Also a sum that is not finite unless the frames and the head are, since NaN decodes as silence."""
+        head, (encoded, length) = self.head(settings), self._encode(inputs)
+        checksum = tf.add_n([tf.reduce_sum(tf.cast(each, tf.float32)) for each in (encoded, *head.weights)])
+        return head.greedy(encoded, length, settings), checksum
 
     def _greedy(self, y_pred: Tensors) -> Emissions:
         return self.head().greedy(tf.cast(y_pred["encoded"], tf.float32), y_pred["encoded_length"], self.decoding)
