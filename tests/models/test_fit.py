@@ -1,6 +1,7 @@
 """`fit` with Keras' own callbacks, named validation sets, and its plain warnings."""
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -99,10 +100,15 @@ def test_a_model_that_ignores_its_input_is_warned_of(text, warning, caplog):
     assert warning in caplog.text
 
 
-@pytest.mark.parametrize("monitor", ["wer", "val_errors", "val_loss"])
+class OwnRate(keras.metrics.Mean):
+    def update_state(self, y_true, y_pred):
+        super().update_state(0.5)
+
+
+@pytest.mark.parametrize("monitor", ["wer", "val_errors", "val_loss", "val_own_wer"])
 def test_stock_callbacks_minimize_any_error_rate(monitor):
     model, stopping = mine(), keras.callbacks.EarlyStopping(monitor)
-    model.compile(metrics=[tfasr.metrics.WER(), tfasr.metrics.CER(name="errors")])
+    model.compile(metrics=[tfasr.metrics.WER(), tfasr.metrics.CER(name="errors"), OwnRate(name="own_wer")])
     fit_checks.check_callbacks(model, [stopping], validates=True)
     stopping.set_model(model)
     stopping.on_train_begin()
@@ -129,6 +135,35 @@ def test_wrong_outputs_of_call_are_named(change, message, options):
     model.compile(**options)
     with pytest.raises(ConfigError, match=message):
         model.train_on_batch(*batch())
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        lambda y: y,
+        lambda y: {"ctc": y},
+        lambda y: {"ctc": y["logits"], "ctc_length": y["logits_length"]},
+    ],
+)
+def test_a_forgotten_stride_is_refused_in_a_dict_of_losses_too(outputs):
+    class Strided(Mine):
+        def call(self, inputs, training=False):
+            y_pred = super().call(inputs, training)
+            return outputs({**y_pred, "logits": y_pred["logits"][:, ::2]})
+
+    model = mine(Strided)
+    model.compile(loss={"ctc": tfasr.losses.CTC()})
+    with pytest.raises(ConfigError, match="Apply each stride"):
+        model.test_on_batch(*batch())
+
+
+def test_an_empty_batch_on_two_replicas_has_no_loss(two_replicas, tones):
+    with two_replicas.scope():
+        model = mine()
+        model.compile("sgd")
+    whole = tfasr.data.Batches(tones, model.tokenizer, sample_rate=model.sample_rate, batch_size=2).batch(0)
+    empty = [{name: value[:0] for name, value in part.items()} for part in whole]
+    assert np.isnan(model.test_on_batch(*empty))
 
 
 def test_labels_of_another_tokenizer_are_refused(tones):

@@ -32,6 +32,11 @@ class Objective:
     def log_names(self) -> list[str]:
         return ["loss", *(f"{name}_loss" for name in self.by_name if name)]
 
+    def read_by_ctc(self, y_pred: Tensors) -> list[tuple[tf.Tensor, tf.Tensor]]:
+        """The logits and lengths that tfasr's own CTC losses take from `y_pred`."""
+        found = [_ctc_outputs(name, y_pred) for name, loss in self.by_name.items() if type(loss) is CTC]
+        return [(each["logits"], each["logits_length"]) for each in found if each.keys() >= {"logits", "logits_length"}]
+
     def __call__(self, y_true: Tensors, y_pred: Tensors) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """The mean loss of the rows that count, and new entries for `y_pred`: each output's loss, and `counted`.
 
@@ -49,14 +54,20 @@ class Objective:
         return mean, {"counted": counted, **{f"{name}_loss": losses for name, losses in rows.items() if name}}
 
 
+def _ctc_outputs(name: str, y_pred: Tensors) -> Tensors:
+    output = y_pred.get(name, y_pred)
+    if isinstance(output, Mapping):
+        return output
+    return {"logits": output, "logits_length": y_pred.get(f"{name}_length", y_pred.get("logits_length"))}
+
+
 def _row_losses(name: str, loss: Callable[..., Any], y_true: Tensors, y_pred: Tensors) -> tf.Tensor:
     """Calls a loss on the two dicts or, where its name picks out an output, on that."""
     output = y_pred.get(name)
-    if isinstance(output, Mapping):
+    if isinstance(loss, CTC):
+        losses = loss(y_true, _ctc_outputs(name, y_pred))
+    elif isinstance(output, Mapping):
         losses = loss(y_true, output)
-    elif output is not None and isinstance(loss, CTC):
-        length = y_pred.get(f"{name}_length", y_pred.get("logits_length"))
-        losses = loss(y_true, {"logits": output, "logits_length": length})
     elif getattr(loss, "__module__", "").startswith("keras."):
         if output is None or name not in y_true:
             raise ConfigError(

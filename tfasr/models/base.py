@@ -172,14 +172,15 @@ class BaseModel(LoopingModel):
 
     def _loss_and_outputs(self, inputs: Tensors, y_true: Tensors, *, training: bool) -> tuple[tf.Tensor, Tensors]:
         outputs = self._forward(inputs, y_true, training)
-        batches.check_outputs(outputs, ctc_width=self.tokenizer.vocab_size if self._has_plain_ctc else None)
+        plain_ctc = type(self.loss) is CTC and not self._has_own_loss
+        batches.check_outputs(outputs, ctc_width=self.tokenizer.vocab_size if plain_ctc else None)
         y_pred = {**outputs, "counted": y_true["weight"] > 0}
         return self.compute_loss(inputs, y_true, y_pred, training=training), y_pred
 
     @property
-    def _has_plain_ctc(self) -> bool:
-        """Whether tfasr's own CTC loss reads the outputs as they are."""
-        return type(self.loss) is CTC and type(self).compute_loss is BaseModel.compute_loss
+    def _has_own_loss(self) -> bool:
+        """A subclass's `compute_loss` may change the outputs before a loss reads them."""
+        return type(self).compute_loss is not BaseModel.compute_loss
 
     # Metrics
 
@@ -194,8 +195,8 @@ class BaseModel(LoopingModel):
 
     def _measure_on_host(self, inputs: Tensors, y_true: Tensors, y_pred: Tensors, *, training: bool) -> None:
         self._unalignable.note(y_true, y_pred["counted"])
-        if self._has_plain_ctc and y_pred.keys() >= {"logits", "logits_length"}:
-            batches.assert_lengths_fit(y_pred["logits"], y_pred["logits_length"])
+        for logits, length in () if self._has_own_loss else self._objective.read_by_ctc(y_pred):
+            batches.assert_lengths_fit(logits, length)
         if self._metric_collection.needs_text(training=training):
             truth, greedy = self._texts(inputs, y_true, y_pred)
             y_true, y_pred = {**y_true, "text": truth}, {**y_pred, "text": greedy}

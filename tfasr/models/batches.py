@@ -92,7 +92,8 @@ def check(
     if rows:
         return inputs, y_true
     samples = inputs["audio"].shape[1]
-    return _filler(inputs, y_true, samples if samples > 1 else sample_rate)
+    checked = {"sample_rate": sample_rate, "vocabulary_checksum": tokenizer.checksum}
+    return _filler(inputs, y_true, samples if samples > 1 else sample_rate, checked)
 
 
 def check_outputs(outputs: Any, *, ctc_width: int | None) -> None:
@@ -182,11 +183,14 @@ def _check_lengths(tensors: Tensors, name: str) -> None:
         )
 
 
-def _filler(inputs: Tensors, y_true: Tensors, samples: int) -> tuple[Tensors, Tensors]:
+def _filler(inputs: Tensors, y_true: Tensors, samples: int, checked: Mapping[str, int]) -> tuple[Tensors, Tensors]:
     """One silent row of weight 0, for a replica that got no rows: few layers survive an empty batch."""
 
     def one_row(value: tf.Tensor) -> tf.Tensor:
         return tf.zeros([max(size, 1) for size in value.shape], value.dtype)
 
-    inputs, y_true = tf.nest.map_structure(one_row, (inputs, y_true))
+    inputs, y_true = (
+        {name: value + checked[name] if name in checked else value for name, value in part.items()}
+        for part in tf.nest.map_structure(one_row, (inputs, y_true))
+    )
     return {**inputs, "audio": tf.zeros([1, samples]), "audio_length": tf.constant([samples])}, y_true

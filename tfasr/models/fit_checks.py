@@ -22,7 +22,8 @@ def check_callbacks(model: Any, callbacks: list[keras.callbacks.Callback], *, va
     evaluated = [metric.name for metric in model.metrics]
     names = [name for name in evaluated if name not in model.evaluation_only_metrics]
     names += [f"val_{name}" for name in evaluated if validates]
-    lower_is_better = tuple(f"_{metric.name}" for metric in model.metrics if isinstance(metric, Ratio))
+    ratios = (f"_{metric.name}" for metric in model.metrics if isinstance(metric, Ratio))
+    lower_is_better = ("_wer", "_cer", "_loss", *ratios)
     for callback in callbacks:
         if isinstance(callback, Validation):
             names += callback.log_names(evaluated)
