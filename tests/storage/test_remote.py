@@ -13,7 +13,10 @@ import pytest
 import soundfile
 from fsspec.implementations.memory import MemoryFileSystem
 
+import tfasr
+from tests.support import assert_close, write_recipe
 from tfasr import audio, storage
+from tfasr.data.shards import write_shards
 from tfasr.errors import AudioError, StorageError
 from tfasr.storage import faults
 
@@ -77,6 +80,19 @@ def test_a_store_that_fails_one_request_in_five_loses_nothing(store, request):
         assert [file.read_text() for file in Path(copy).rglob("*") if file.is_file()] == ["new"] * 3
     storage.remove(f"{bucket}/model")
     assert not storage.exists(f"{bucket}/model")
+
+
+def test_a_run_with_its_recipe_shards_and_folder_on_such_a_store_equals_a_local_one(faulty_s3, tones, tmp_path):
+    requests = itertools.count()
+    bucket = faulty_s3(lambda *_: next(requests) % 5 == 0)
+    for place in (str(tmp_path), bucket):
+        write_shards(tfasr.Manifest.read(tones), f"{place}/shards", shard_seconds=2)
+        recipe = write_recipe(tmp_path / "draft.yaml", f"{place}/shards", run_dir=f"{place}/run")
+        storage.write_text(f"{place}/recipe.yaml", recipe.read_text())
+        tfasr.training.train(f"{place}/recipe.yaml")
+    assert_close(*(tfasr.load(f"{place}/run/last.keras").get_weights() for place in (tmp_path, bucket)), 0)
+    assert storage.list_dir(f"{bucket}/run/checkpoints") == storage.list_dir(tmp_path / "run/checkpoints")
+    assert "Finished at step" in storage.read_text(f"{bucket}/run/train.log")
 
 
 def test_an_interrupted_upload_keeps_the_old_file_and_the_old_model(s3, faulty_s3):

@@ -149,15 +149,31 @@ def averaged_fit(scope=contextlib.nullcontext, **options):
     return [weight.tolist() for weight in model.get_weights()]
 
 
-def test_ema_and_an_xla_gradient_step_on_two_workers_equal_one_device(launch):
+def steps_until_stopped(strategy):
+    """By early stopping, as nothing is learnt, and then by a time limit that only the second worker reaches."""
+    with strategy.scope():
+        model = mine()
+        model.compile(keras.optimizers.SGD(0.0))
+    data, limit = dataset_of([batch(4, 0), batch(3, 1)]), 1e-9 if strategy.cluster_resolver.task_id else 60
+    steps = []
+    for callback in (tfasr.training.EarlyStopping("val_loss", patience=2), tfasr.training.Limits(minutes=limit)):
+        model.fit(data, validation_data=data, epochs=20, callbacks=[callback], verbose=0)
+        steps.append(model.step)
+    return steps
+
+
+def test_two_workers_average_and_compile_as_one_device_does_and_stop_together(launch):
     script = """
 import json, tensorflow as tf
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
-from tests.training.test_workers import averaged_fit
-print(json.dumps(averaged_fit(strategy.scope, jit_compile=True)))
+from tests.training.test_workers import averaged_fit, steps_until_stopped
+print(json.dumps([averaged_fit(strategy.scope, jit_compile=True), steps_until_stopped(strategy)]))
 """
     workers, expected = launch("-c", script), averaged_fit()
     for worker in workers:
         output, errors = worker.communicate(timeout=300)
         assert worker.returncode == 0, errors
-        assert_close(json.loads(output), expected)
+        weights, (stopped_early, timed_out) = json.loads(output)
+        assert_close(weights, expected)
+        assert stopped_early == 6  # one best score and two worse, of two steps each
+        assert timed_out - stopped_early <= 1
