@@ -1,4 +1,4 @@
-"""Layers that know no model. Each gives the same result whatever a row is padded with."""
+"""Layers that know no model. Each gives the same result whatever finite values a row is padded with."""
 
 from tfasr.layers.front_end import LogMel
 from tfasr.layers.masking import frame_mask, zero_padding
