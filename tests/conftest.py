@@ -42,9 +42,10 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session")
 def two_replicas():
-    import tensorflow as tf
+    from tfasr.config.training import TrainingSettings
+    from tfasr.training.devices import make_strategy
 
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    return make_strategy(TrainingSettings.parse({"epochs": 1, "devices": ["CPU:0", "CPU:1"]}))
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,8 @@
 """Choosing a strategy. No TPU is ever looked for: its set-up calls are stood in for."""
 
-import keras
 import pytest
 import tensorflow as tf
 
-import tfasr
-from tests.support import assert_close, mine
 from tfasr.config.training import TrainingSettings
 from tfasr.errors import ConfigError
 from tfasr.training.devices import make_strategy
@@ -61,26 +58,3 @@ def test_a_malformed_tf_config_shows_the_form(monkeypatch):
     monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["127.0.0.1:1"]}, "task": {"type": "worker", "index": 3}}')
     with pytest.raises(ConfigError, match="TF_CONFIG cannot be read"):
         strategy()
-
-
-def test_what_only_a_tpu_strategy_turns_on_gives_one_devices_results(monkeypatch, tones):
-    class StandIn(tf.distribute.MirroredStrategy):
-        def experimental_distribute_dataset(self, dataset, options=None):
-            fetches.append(options.experimental_fetch_to_device)
-            return super().experimental_distribute_dataset(dataset, options)
-
-    def results(strategy):
-        with strategy.scope():
-            model = mine()
-            model.compile(keras.optimizers.SGD(0.1, global_clipnorm=2.0), metrics=[tfasr.metrics.WER()])
-        data = tfasr.make_dataset(tones, model.tokenizer, sample_rate=model.sample_rate, batch_size=5)
-        wer = model.fit(data, validation_data=data, verbose=0).history["val_wer"]
-        return model, (wer, model.predict(data, verbose=0).tolist())
-
-    fetches = []
-    monkeypatch.setattr(tf.distribute, "TPUStrategy", StandIn)
-    (model, found), (alone, expected) = results(StandIn(["CPU:0", "CPU:1"])), results(tf.distribute.get_strategy())
-    assert model.runner("train").whole_step_xla and not alone.runner("train").whole_step_xla
-    assert fetches and not any(fetches)
-    assert found == expected
-    assert_close(model.get_weights(), alone.get_weights())

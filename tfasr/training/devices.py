@@ -1,5 +1,6 @@
 """Choosing a `tf.distribute` strategy. Nothing here probes the network."""
 
+import functools
 import json
 import os
 import re
@@ -21,8 +22,20 @@ def make_strategy(training: TrainingSettings) -> tf.distribute.Strategy:
     if kind == "single" and len(devices) > 1:
         raise ConfigError(f"training.strategy 'single' takes one device, not {devices}. Use 'mirrored'.")
     if kind == "mirrored" or devices or (kind == "auto" and len(tf.config.list_physical_devices("GPU")) > 1):
-        return tf.distribute.MirroredStrategy(devices or None)
+        return _mirrored(tuple(devices))
     return tf.distribute.get_strategy()
+
+
+# Each new strategy numbers its collectives from the start, so a second run's would clash with the first one's.
+@functools.cache
+def _mirrored(devices: tuple[str, ...]) -> tf.distribute.Strategy:
+    return tf.distribute.MirroredStrategy(list(devices) or None)
+
+
+@functools.cache
+def _all_workers() -> tf.distribute.Strategy:
+    # Heartbeats find a dead worker. A timeout on collectives would park a thread for each, until none are left.
+    return tf.distribute.MultiWorkerMirroredStrategy()
 
 
 def _devices(names: tuple[str, ...]) -> list[str]:
@@ -66,8 +79,7 @@ def _multi_worker(training: TrainingSettings) -> tf.distribute.Strategy:
         raise ConfigError(f"training.strategy 'multi_worker' needs the variable TF_CONFIG, such as {_EXAMPLE}.")
     if training.devices:
         raise ConfigError("training.devices does not apply to several workers. Use CUDA_VISIBLE_DEVICES on each.")
-    # Heartbeats find a dead worker. A timeout on collectives would park a thread for each, until none are left.
-    return tf.distribute.MultiWorkerMirroredStrategy()
+    return _all_workers()
 
 
 def _tpu(name: str | None, precision: str) -> tf.distribute.Strategy:
