@@ -44,7 +44,7 @@ class Validation(keras.callbacks.Callback):
         self._watch = StepWatch(self.model.step)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self._watch.passed_multiple(self.model.step, of=self.every_steps):
+        if self.every_steps and self._watch.passed_multiple(self.model.step, of=self.every_steps):
             self._validate(logs)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
