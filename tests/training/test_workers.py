@@ -124,7 +124,7 @@ def test_a_run_on_s3_survives_a_dead_worker_and_stops_for_sigterm(launch, s3, to
         threads = [len(os.listdir(f"/proc/{until_a_new_checkpoint([chief])[0].pid}/task")) for _ in range(8)]
         assert threads[-1] - threads[0] < 100
     other.send_signal(signal.SIGSTOP)  # like a lost machine, it does not even close its connections
-    errors = chief.communicate(timeout=200)[1]
+    errors = chief.communicate(timeout=60)[1]
     other.kill()
     assert chief.returncode == 1
     assert "Another worker has died" in errors
