@@ -127,8 +127,12 @@ def test_a_batch_run_in_halves_keeps_its_rows_in_order(beam_size, monkeypatch):
 @pytest.mark.parametrize("beam_size", [0, 2])
 def test_nan_that_a_relu_swallows_is_still_an_error(beam_size):
     model = tiny_model()
+    model.heads["ctc"].projection.bias.assign(np.eye(TOKENIZER.vocab_size)[0] * 100)
+    assert model.decode(batch(1)[0])[0].text == ""
     kernel = model.encoder.subsampling.convolutions[1].kernel
     kernel.assign(kernel * np.nan)
+    with pytest.raises(ModelError, match="not finite"):
+        model.decode(batch(1)[0])
     with pytest.raises(ModelError, match="not finite"):
         tfasr.Recognizer(model, beam_size=beam_size)
 

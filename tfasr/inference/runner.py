@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfasr.config.decoding import DecodingSettings
 from tfasr.decoding import Decoded
 from tfasr.errors import ConfigError, ModelError
-from tfasr.exporting import ChunkDecoder, ExportedModel, check_finite
+from tfasr.exporting import ChunkDecoder, ExportedModel
 from tfasr.models import BaseModel, SpeechModel
 
 _SILENCE = Decoded("", (), (), (), (), 0.0)
@@ -35,9 +35,7 @@ class Runner:
             with _ONE_AT_A_TIME:
                 self.settings = model.decoding.override(**choices)
             if isinstance(model, SpeechModel):
-                head = model.head(self.settings)  # fails now if there is no such head
-                # A ReLU may turn NaN into 0, so the outputs would not always show it.
-                check_finite(tf.reduce_sum(weight.value) for weight in model.encoder.weights + head.weights)
+                model.check_weights(self.settings)
             # Loaded now, so that a bad file fails at once, and held, so that it stays in the model's cache.
             built_in = type(model).recognize_beam in (BaseModel.recognize_beam, SpeechModel.recognize_beam)
             if self.settings.beam_size and (self.has_times or built_in):

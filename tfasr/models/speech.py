@@ -153,10 +153,18 @@ class SpeechModel(BaseModel):
             key = ("greedy", settings.head, settings.max_symbols_per_frame)
             parts = self._run(key, functools.partial(self._emit, settings), inputs)
             exporting.check_finite(checksum for _, checksum in parts)
-            return [self.describe([best]) for emissions, _ in parts for best in unbatch(emissions)]
+            paths = [path for emissions, _ in parts for path in unbatch(emissions)]
+            if not any(path.tokens and np.isfinite(path.score) for path in paths):  # too slow for every batch
+                self.check_weights(settings)
+            return [self.describe([best]) for best in paths]
         head, scorer = self.head(settings), self._scorers.get(settings)
         rows = zip(*self.encode(inputs), strict=True)
         return [self.describe(head.search(frames[:count], settings, scorer)) for frames, count in rows]
+
+    def check_weights(self, settings: DecodingSettings) -> None:
+        """Refuses a missing head, and NaN in the weights, which a ReLU may hide from the outputs."""
+        weights = self.encoder.weights + self.head(settings).weights
+        exporting.check_finite(tf.reduce_sum(weight.value) for weight in weights)
 
     def chunk_decoder(self, settings: DecodingSettings | None = None) -> exporting.ChunkDecoder | None:
         """A new greedy stream, or None if the encoder needs whole utterances."""
