@@ -78,15 +78,50 @@ def set_untracked(layer: keras.layers.Layer, **attributes: Any) -> None:
     vars(layer).update(attributes)
 
 
+def delete_untracked(layer: keras.layers.Layer, *names: str) -> None:
+    for name in names:
+        vars(layer).pop(name, None)
+
+
 @contextlib.contextmanager
-def hidden(model: keras.Model, *names: str) -> Iterator[None]:
-    """Inside, these attributes are None, so that Keras does not save them."""
-    shown = {name: vars(model).get(name) for name in names}
-    set_untracked(model, **dict.fromkeys(names))
+def replaced(layer: keras.layers.Layer, **attributes: Any) -> Iterator[None]:
+    """Inside, the layer has these attributes or methods."""
+    before = {name: value for name, value in vars(layer).items() if name in attributes}
+    set_untracked(layer, **attributes)
     try:
         yield
     finally:
-        set_untracked(model, **shown)
+        delete_untracked(layer, *attributes)
+        set_untracked(layer, **before)
+
+
+def hidden(model: keras.Model, *names: str) -> contextlib.AbstractContextManager[None]:
+    """Inside, these attributes are None, so that Keras does not save them."""
+    return replaced(model, **dict.fromkeys(names))
+
+
+def own_weights(layer: keras.layers.Layer) -> list[keras.Variable]:
+    """A layer's weights without those of the layers inside it."""
+    return [*layer._trainable_variables, *layer._non_trainable_variables]
+
+
+def base_kernel(layer: Any) -> keras.Variable:
+    """The kernel without its adapter."""
+    return layer._kernel
+
+
+def add_lora_factors(layer: Any, rank: int, alpha: float) -> None:
+    """Keras' `enable_lora`, with the factors in the kernel's scope, by which an optimizer's groups are told apart."""
+    layer.enable_lora(rank, alpha)
+    for factor in (layer.lora_kernel_a, layer.lora_kernel_b):
+        factor._path = layer._kernel.path.removesuffix(layer._kernel.name) + factor.name
+
+
+def remove_lora_factors(layer: Any) -> None:
+    for name in ("lora_kernel_a", "lora_kernel_b"):
+        layer._untrack_variable(getattr(layer, name))
+        delattr(layer, name)
+    layer.lora_enabled, layer.lora_rank = False, None
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from tfasr.config.keywords import accepted
 from tfasr.config.training import TrainingSettings
 from tfasr.errors import ConfigError, suggest
 from tfasr.inference import Recognizer
+from tfasr.layers import Dropout
 from tfasr.loading import load
 from tfasr.models import BaseModel, SpeechModel, saving, signatures
 from tfasr.models.engine import LiveEngine
@@ -196,6 +197,8 @@ def _switch_off_randomness(model: BaseModel, *, and_statistics: bool) -> None:
     statistics = set(map(id, model._step_runner.statistics())) if and_statistics else set()
     for layer in keras_private.layers_by_key(model).values():
         attributes = list(vars(layer).values())
+        if isinstance(layer, Dropout):  # the Conformer draws its masks without calling it
+            layer.rate = 0.0
         if any(isinstance(value, keras.random.SeedGenerator) or id(value) in statistics for value in attributes):
             keras_private.set_untracked(layer, call=as_in_inference(layer.call))
 

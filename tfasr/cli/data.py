@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tfasr import storage
+from tfasr.cli import preparing
 from tfasr.cli.arguments import DATA_HELP, AsJson, Data, Overrides, Strict
 from tfasr.cli.console import progress, show
 from tfasr.cli.path_checks import check_output_folder, check_outputs
@@ -13,7 +14,9 @@ from tfasr.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
-app = typer.Typer(help="Convert, check, download and shard corpora.", no_args_is_help=True)
+app = typer.Typer(help="Convert, check, download, label, cut, split and shard corpora.", no_args_is_help=True)
+for _command in (preparing.label, preparing.cut, preparing.split):
+    app.command()(_command)
 
 
 @app.command()
@@ -61,10 +64,12 @@ def check(
     target: Any = None
     if config:
         from tfasr.config.recipe import read_recipe
+        from tfasr.corpora.mixing import corpus_list
         from tfasr.training.assembly import build_model
 
         recipe = read_recipe(config, overrides=override or ())
-        manifests = manifests or [Manifest.read(path) for path in (recipe.data.train, *recipe.data.validation.values())]
+        paths = [*(corpus.path for corpus in corpus_list(recipe.data.train)), *recipe.data.validation.values()]
+        manifests = manifests or list(map(Manifest.read, paths))
         target = build_model(recipe)
     elif model:
         from tfasr.loading import load

@@ -1,6 +1,8 @@
 """`tfasr evaluate`."""
 
+import gc
 import json
+import re
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +13,7 @@ from tfasr.cli.decoding_flags import decoding_files, decoding_overrides, with_de
 from tfasr.cli.path_checks import check_outputs
 
 _ROWS_IN_A_BATCH = 16  # for --max-batches, when batches are filled by seconds
+_HYPOTHESES = re.compile(r"(?i)\.(jsonl?|ndjson|[ct]sv|txt|trn|hyps?)(\.gz)?$")
 
 
 @with_decoding_flags()
@@ -20,6 +23,10 @@ def evaluate(
     as_json: AsJson = False,
     output: Annotated[str | None, typer.Option(metavar="HYPS.jsonl", help="Write each row with its pred_text.")] = None,
     report: Annotated[str | None, typer.Option(metavar="PAGE.html", help="Write a page about the errors.")] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL|HYPS", help="Another model, or its --output, to compare with by a paired test."),
+    ] = None,
     by: By = None,
     normalize: Annotated[
         str | None, typer.Option(metavar="STEPS", help=f"{NORMALIZE_HELP} By default the model's.")
@@ -42,7 +49,7 @@ def evaluate(
     steps = None if normalize is None else normalization_steps(normalize)
     decoding = decoding_overrides(**flags)
     manifest = Manifest.read(data)
-    check_outputs([output, report], [model, manifest, *decoding_files(flags)])
+    check_outputs([output, report], [model, baseline, manifest, *decoding_files(flags)])
     if max_batches:
         manifest = manifest[: max_batches * (batch_size or _ROWS_IN_A_BATCH)]
     for name in by or ():
@@ -51,18 +58,26 @@ def evaluate(
     from tfasr import evaluation
     from tfasr.inference import Recognizer
 
-    result = evaluation.evaluate(
-        Recognizer(model, batch_size=batch_size, precision=precision, **decoding),
-        manifest,
-        normalization=steps,
-        loss=loss,
-        strict=strict,
-        progress=lambda utterances: progress(utterances, "Recognizing"),
-        output=output,
-    )
+    def run(model: str, **options: Any) -> evaluation.Evaluation:
+        return evaluation.evaluate(
+            Recognizer(model, batch_size=batch_size, precision=precision, **decoding),
+            manifest,
+            normalization=steps,
+            strict=strict,
+            progress=lambda utterances: progress(utterances, "Recognizing"),
+            **options,
+        )
+
+    before: Any = baseline
+    if baseline and not _HYPOTHESES.search(baseline):
+        before = run(baseline, loss=False)
+        gc.collect()  # so that the two models are not in memory together
+    result = run(model, loss=loss, output=output, baseline=before)
     summary = result.summary(by=by or ())
     try:
         print(json.dumps(summary) if as_json else format_summary(summary), flush=True)
     finally:  # the report is wanted even if standard output is closed
         if report:
-            result.write_report(report, title=f"{model} on {data}", by=by or ())
+            result.write_report(
+                report, title=f"{model} on {data}" + f", against {baseline}" * bool(baseline), by=by or ()
+            )

@@ -10,7 +10,7 @@ import typer
 
 import tfasr
 from tfasr import storage
-from tfasr.cli.arguments import ModelOrExport, Precision, Track
+from tfasr.cli.arguments import Channels, ModelOrExport, Precision, Track, parse_channel
 from tfasr.cli.console import console, hours_progress, progress
 from tfasr.cli.decoding_flags import decoding_files, decoding_overrides, with_decoding_flags
 from tfasr.cli.path_checks import check_recording, stamps
@@ -38,9 +38,7 @@ def transcribe(
     output_dir: Annotated[
         str | None, typer.Option(metavar="DIR", help="Write one file for each recording, and skip finished ones.")
     ] = None,
-    channel: Annotated[
-        str | None, typer.Option(metavar="N|each", help="Use this channel, from 0, or each apart, instead of the mix.")
-    ] = None,
+    channel: Channels = None,
     track: Track = None,
     part: Annotated[str | None, typer.Option(metavar="I/N", help="Do only part I of N, counted from 1.")] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="Recordings in one batch.")] = None,
@@ -57,14 +55,14 @@ def transcribe(
     from tfasr.cli.transcript_folder import TranscriptFolder, check_names
     from tfasr.corpora.recordings import find_recordings
 
-    stream, chosen_channel, (index, parts) = stream or live, _channel(channel), _part(part)
+    stream, chosen_channel, (index, parts) = stream or live, parse_channel(channel), _part(part)
     if sample_rate is not None and not (stream and "-" in audio):
         raise ConfigError("--sample-rate is for raw samples, read with `--stream -`. A file states its own rate.")
     if format == "events" and (output_dir or not stream):
         raise ConfigError("--format events prints text as it comes, so it needs --stream, and takes no --output-dir.")
     if stream and chosen_channel == "each":
         raise ConfigError("A stream takes one channel. Give its number, or drop --stream.")
-    if len(audio) == 1 and audio != ["-"]:
+    if len(audio) == 1 and audio != ["-"] and "*" not in audio[0]:
         check_recording(audio[0])
     everything = find_recordings(audio)
     if not output_dir and format in ("srt", "vtt") and len(everything) > 1:
@@ -109,14 +107,6 @@ def transcribe(
             groups = recognizer.transcribe_groups(sources, channel=chosen_channel, track=track, progress=advance)
         failures = _write(groups, recordings, format, folder, several=len(everything) > 1)
     _report_failures(failures, recordings)
-
-
-def _channel(flag: str | None) -> Any:
-    if flag is None or (flag := flag.strip().lower()) == "each":
-        return flag
-    if not re.fullmatch(r"\+?[0-9]{1,9}", flag):
-        raise typer.BadParameter(f"give a number from 0, or each, not {excerpt(flag)}.", param_hint="--channel")
-    return int(flag)
 
 
 def _part(flag: str | None) -> tuple[int, int]:

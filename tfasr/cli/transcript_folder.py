@@ -129,7 +129,11 @@ class TranscriptFolder:
         with contextlib.suppress(StorageError):  # the fault is reported when the audio is read
             if recording.path != "-" and (stamp := storage.stamp(recording.path)):
                 row = recording.source
-                segment = None if isinstance(row, str) else (row.offset, row.duration, row.channel, row.shard_range)
+                segment = (
+                    None
+                    if isinstance(row, str)
+                    else (row.offset, row.duration, row.channel, row.shard_range or row.parquet_cell)
+                )
                 return _digest(ascii((self._settings, storage.name(recording.path), stamp, segment)).encode())[:32]
         return ""
 

@@ -1,10 +1,44 @@
 """Settings of the input pipeline."""
 
-from typing import Self
+import os
+from collections.abc import Mapping
+from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from tfasr.config.settings import Settings
+from tfasr.errors import ConfigError, excerpt
+
+
+class Corpus(Settings):
+    """One of several training corpora."""
+
+    path: str = Field(min_length=1)
+    weight: PositiveFloat | None = None
+
+
+Corpora = str | tuple[Corpus, ...] | dict[str, Corpus]
+
+
+def parse_corpora(corpora: Any) -> Corpora:
+    """Validates one path, or a list or dict of paths or of `{path, weight}`."""
+
+    def parse(entry: Any, name: Any) -> Corpus:
+        values = {"path": os.fspath(entry)} if isinstance(entry, str | os.PathLike) else entry
+        if not isinstance(values, Mapping | Corpus):
+            raise ConfigError(f"corpus {name} should be a path or {{path, weight}}, but is {excerpt(entry)}.")
+        if isinstance(values, Mapping) and isinstance(values.get("path"), os.PathLike):
+            values = {**values, "path": os.fspath(values["path"])}
+        return Corpus.parse(values, source=f"corpus {name}")
+
+    if not corpora or not isinstance(corpora, str | list | tuple | Mapping):
+        raise ConfigError(f"give a path, a list of paths, or names with {{path, weight}}, not {excerpt(corpora)}.")
+    if isinstance(corpora, str):
+        return corpora
+    if isinstance(corpora, Mapping) and not isinstance(corpora.get("path"), str | os.PathLike):
+        return {str(name): parse(entry, f"'{name}'") for name, entry in corpora.items() if entry is not None}
+    entries = [corpora] if isinstance(corpora, Mapping) else corpora
+    return tuple(parse(entry, number) for number, entry in enumerate(entries, 1))
 
 
 class Augmentation(Settings):

@@ -51,7 +51,8 @@ class ConformerSettings(Settings):
     kernel_size: PositiveInt = 31
     feed_forward_ratio: PositiveInt = 4
     dropout: float = Field(default=0.1, ge=0, lt=1)
-    norm: Literal["layer", "batch"] = "layer"  # of the convolution module
+    norm: Literal["layer", "batch", "frozen_batch"] = "layer"  # of the convolution module
+    frozen_blocks: NonNegativeInt = _stored_if_changed(0)  # the lowest blocks, together with the subsampling
     # Efficient Conformer: each strided block halves the frame rate and widens to the matching later width.
     strided_blocks: tuple[NonNegativeInt, ...] = ()
     later_widths: tuple[PositiveInt, ...] = ()
@@ -68,6 +69,8 @@ class ConformerSettings(Settings):
             raise ValueError("give one of 'later_widths' for each of 'strided_blocks'.")
         if strided != sorted(set(strided)) or any(index >= self.blocks for index in strided):
             raise ValueError(f"'strided_blocks' must rise and stay below 'blocks' ({self.blocks}), but is {strided}.")
+        if self.frozen_blocks > self.blocks:
+            raise ValueError(f"frozen_blocks is {self.frozen_blocks}, but there are only {self.blocks} blocks.")
         for width in (self.width, *self.later_widths):
             if width % self.attention_heads or width % 2:
                 raise ValueError(

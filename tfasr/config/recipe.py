@@ -6,8 +6,9 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, create_model, field_validator, model_validator
 
 from tfasr import storage
-from tfasr.config.data import Augmentation
+from tfasr.config.data import Augmentation, Corpora, parse_corpora
 from tfasr.config.decoding import DecodingSettings
+from tfasr.config.lora import LoraSettings
 from tfasr.config.model import DEFAULT_MODEL, merged, model_settings, preset, tokenizer_settings
 from tfasr.config.settings import Settings, SettingsError
 from tfasr.config.shipped import find_recipe
@@ -27,6 +28,7 @@ class ModelSection(Settings):
     type: str | None = None
     preset: str | None = None
     init_from: str | None = None
+    lora: LoraSettings | None = None
     sample_rate: PositiveInt | None = None
     encoder: dict[str, Any] = Field(default_factory=dict)
     heads: Any = None
@@ -73,6 +75,8 @@ class TokenizerSection(Settings):
     model_config = ConfigDict(extra="allow")
 
     type: str = "sentencepiece"
+    extend: bool = False  # keeps the vocabulary of `model.init_from`, and adds the characters that it lacks
+    path: str | None = None  # of a SentencePiece model to use, in place of training one
     vocab_size: PositiveInt = 256
     algorithm: Literal["bpe", "unigram"] = "bpe"
     byte_fallback: bool = False
@@ -80,10 +84,24 @@ class TokenizerSection(Settings):
 
     def resolve(self) -> Any:
         """The validated keywords for the type's `train`, or else for its constructor."""
-        given = self.model_dump(exclude_unset=True)
+        given = self.model_dump(exclude_unset=True, exclude={"extend", *(() if self.path else ("path",))})
         if self.type == "characters":  # a run's config.yaml lists the subword keys for it too
             given = {key: value for key, value in given.items() if key not in _SUBWORD_KEYS}
         return _parse_section("tokenizer", tokenizer_settings, self.type, given)
+
+    def written_out(self) -> dict[str, Any]:
+        """Every setting that counts. A vocabulary that exists already has only a normalization."""
+        if not (self.extend or (self.path and self.type == "sentencepiece")):
+            return self.resolve().to_dict()
+        return self.model_dump(mode="json", include={"extend" if self.extend else "path", "normalization"})
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.extend or (self.path and self.type == "sentencepiece"):
+            own = "extend" if self.extend else "path"
+            if unused := sorted(self.model_dump(exclude_defaults=True).keys() - {own, "normalization"}):
+                raise ValueError(f"'{own}' takes a vocabulary that exists, so '{unused[0]}' has no use. Remove one.")
+        return self
 
     @field_validator("normalization", mode="before")
     @classmethod
@@ -95,7 +113,7 @@ class TokenizerSection(Settings):
 
 
 class DataSection(Settings):
-    train: str = Field(min_length=1)
+    train: Corpora
     validation: dict[str, str] = Field(default_factory=dict)  # a lone path is the set named ""
     batch_seconds: PositiveFloat | None = None
     batch_size: PositiveInt | None = None
@@ -103,6 +121,11 @@ class DataSection(Settings):
     on_bad_clip: Literal["skip", "error"] = "skip"
     cache_megabytes: float = Field(default=0, ge=0)
     augmentation: Augmentation | None = None
+
+    @field_validator("train", mode="before")
+    @classmethod
+    def _corpora(cls, train: Any) -> Any:
+        return parse_corpora(train)
 
     @field_validator("validation", mode="before")
     @classmethod
@@ -147,7 +170,9 @@ class Recipe(Settings):
     def _types_take_their_keys(self) -> Self:
         """Runs last, since finding a type imports TensorFlow."""
         if self.tokenizer:
-            self.tokenizer.resolve()
+            if self.tokenizer.extend and not self.model.init_from:
+                raise ValueError("'tokenizer.extend' adds to the vocabulary of 'model.init_from'. Give that too.")
+            self.tokenizer.written_out()
         if not self.model.init_from:  # otherwise its settings are known only once it is loaded
             self.model.resolve()
         return self
@@ -156,7 +181,7 @@ class Recipe(Settings):
         """Every setting, defaults included, as `read_recipe` would take it."""
         values = self.to_dict()
         if self.tokenizer:
-            values["tokenizer"] = self.tokenizer.resolve().to_dict()
+            values["tokenizer"] = self.tokenizer.written_out()
         if self.model.init_from:  # what is left out comes from that model
             values["decoding"] = self.decoding.model_dump(mode="json", exclude_unset=True)
         if list(self.data.validation) == [""]:

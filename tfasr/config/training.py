@@ -127,6 +127,7 @@ class TrainingSettings(Settings):
     minutes: PositiveFloat | None = None
     steps_per_epoch: PositiveInt | None = None
     accumulate_steps: PositiveInt = 1
+    recompute_activations: bool = False
     precision: Literal["float32", "mixed_float16", "mixed_bfloat16", "float16", "bfloat16"] = "float32"
     jit_compile: bool = False
     strategy: Literal["auto", "single", "mirrored", "multi_worker", "tpu"] = "auto"

@@ -141,7 +141,7 @@ class _Index:
         self._digests = {clip.digest: clip for clip in reversed(clips) if clip.digest}
         self._files = defaultdict(list)
         for clip in clips:
-            if not clip.utterance.shard_range:  # a shard's clips share a file but no samples
+            if not clip.utterance.is_packed:  # a shard's clips share a file but no samples
                 self._files[clip.utterance.audio_filepath, clip.utterance.channel].append(clip)
 
     def repeats(self, clip: _Clip) -> Iterator[tuple[str, str]]:

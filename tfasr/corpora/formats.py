@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tfasr import storage
-from tfasr.corpora import kaldi, layouts, lhotse, tables
+from tfasr.corpora import kaldi, layouts, lhotse, parquet, tables
 from tfasr.corpora.json_files import is_blank, read_json
 from tfasr.corpora.locating import FILE_NAME, is_audio_name
 from tfasr.corpora.rows import Row, make_utterances
@@ -51,6 +51,8 @@ def open_text(path: storage.PathLike) -> TextFile:
     if storage.is_dir(path):
         return _open_folder(path)
     folder, name = storage.parent(storage.absolute(path)), storage.name(path).lower().removesuffix(".gz")
+    if parquet.is_parquet(storage.name(path)):
+        return TextFile(path, "a corpus", folder, rows=layouts.read_parquet(parquet.files_matching(path)))
     # A code fence, or Excel's note of the delimiter, is no part of the content.
     lines = ("" if re.match(r"```|sep=.$", line) else line for line in storage.read_lines(path, names=FILE_NAME))
     if name == "wav.scp" or (name in kaldi.FILES and storage.exists(storage.join(folder, "wav.scp"))):
@@ -61,7 +63,9 @@ def open_text(path: storage.PathLike) -> TextFile:
         return TextFile(path, "a corpus", storage.parent(folder), rows=layouts.read_sphinx(path))
     if re.search(r"\.(xls[xm]?|ods)$", name):
         raise DataError(f'{path} is a spreadsheet. Open it, choose Save As "CSV UTF-8", and pass that file.')
-    if is_audio_name(name) or name.endswith((".parquet", ".arrow", ".zip", ".tar", ".tgz")):
+    if name.endswith(".arrow"):
+        raise DataError(f"{path} is the `datasets` library's own cache. Write it with Dataset.to_parquet().")
+    if is_audio_name(name) or name.endswith((".zip", ".tar", ".tgz")):
         raise DataError(f"{path} is not a list of recordings, nor text. Pass a manifest, a table or a text file.")
     ahead, stream = itertools.tee(lines)
     kind = next((kind for kind, extensions in _BY_EXTENSION.items() if name.endswith(extensions)), "text")
@@ -101,6 +105,8 @@ def _open_folder(folder: str) -> TextFile:
         return open_text(storage.join(folder, main[0]))
     if rows := list(layouts.read_tree(folder)):
         return TextFile(folder, "a corpus", folder, rows=rows)
+    if files := parquet.files_in(folder):
+        return TextFile(folder, "a corpus", storage.parent(files[0]), rows=layouts.read_parquet(files))
     if len(lists) == 1 or (len(names) == 1 and storage.is_dir(storage.join(folder, names[0]))):
         return open_text(storage.join(folder, (lists or names)[0]))
     if lists:

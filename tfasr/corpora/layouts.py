@@ -1,10 +1,14 @@
-"""Corpora with a layout of their own: LibriSpeech's, and CMU Sphinx's, which AN4 has."""
+"""Corpora with a layout of their own: LibriSpeech's, CMU Sphinx's, which AN4 has, and Hugging Face's Parquet."""
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
 from tfasr import storage
+from tfasr.corpora import parquet
+from tfasr.corpora.fields import find_roles
 from tfasr.corpora.rows import Row
 from tfasr.errors import DataError, excerpt
 
@@ -74,3 +78,25 @@ def read_sphinx(either_file: str) -> Iterator[Row]:
         yield Row(source, number, values)
     for source, number, _ in transcripts:
         raise DataError(f"{source} line {number}: the transcript has no line in {stem}.fileids. Add it there.")
+
+
+def read_parquet(files: Sequence[str]) -> list[Row]:
+    """Hugging Face's Parquet files. A recording is in its row, or else the row names its file."""
+    found = [(path, *row) for path in files for row in parquet.read_rows(path)]
+    names = Counter(name and PurePosixPath(name).stem for _, _, name in found)
+    rows = []
+    for path, values, name in found:
+        roles = dict(find_roles(tuple(values)))
+        if (cell := values.get(parquet.CELL_FIELD)) or name:
+            # A start or an end tells where the clip was cut from, and a `length` may count anything.
+            kept = ("id", "text", "speaker", *["duration"] * roles.get("duration", "").lower().startswith("duration"))
+            roles = {role: column for role, column in roles.items() if role in kept}
+            if cell and "id" not in roles:
+                stem = name and PurePosixPath(name).stem
+                values["id"] = stem if stem and names[stem] == 1 else f"{PurePosixPath(path).stem}-{cell[1]}"
+                roles["id"] = "id"
+            values["audio_filepath"], roles["audio_filepath"] = path if cell else name, "audio_filepath"
+        if is_unlabelled := "text" in roles and values[roles["text"]] is None:
+            values[roles["text"]] = ""
+        rows.append(Row(path, 0, values, roles, labelled=not is_unlabelled))
+    return rows

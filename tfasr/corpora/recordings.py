@@ -18,7 +18,9 @@ from tfasr.errors import DataError
 
 # In a folder these count too. Corpora do not use them, so they are not among the names that lists are searched for.
 _OTHER_MEDIA = re.compile(r"(?i).*\.(mov|avi|m4[vb]|mpe?g|m2?ts|wmv|flv|ogv|3gp|mka|mp2|ac3|aifc|w64|spx|gsm|wv|ape)")
-_LIST = re.compile(r"(?i)(text|segments|.*\.(jsonl?|ndjson|[ct]sv|txt|lst|list|scp|fileids|transcription))(\.gz)?")
+_LIST = re.compile(
+    r"(?i)(text|segments|.*\.(jsonl?|ndjson|[ct]sv|txt|lst|list|scp|parquet|fileids|transcription))(\.gz)?"
+)
 _MAX_NAME_BYTES = 240  # most disks allow 255, and an extension follows
 
 
@@ -60,7 +62,7 @@ def _collection(path: str) -> list[Recording] | None:
             return _tree(path, media)
         if not any(_LIST.fullmatch(posixpath.basename(file)) for file in files):
             raise DataError(f"{path} holds no recordings, such as .wav, .mp3 or .mp4 files, and no list of them.")
-    elif not (_LIST.fullmatch(name) and storage.exists(path)):
+    elif not (_LIST.fullmatch(name) and (storage.exists(path) or "*" in name)):
         return None
     file = open_text(path)
     if not (utterances := make_utterances(_rows(file), file.folder, file.path, needs_text=False)):

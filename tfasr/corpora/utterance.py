@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfasr import audio, storage
+from tfasr.corpora import parquet
 from tfasr.errors import AudioError, DataError, StorageError, without_secrets
 
 logger = logging.getLogger(__name__)
@@ -54,6 +55,19 @@ class Utterance:
         if self.audio_filepath.endswith(".tfrecord"):
             raise DataError(f"{self.where} has no valid '{SHARD_FIELD}'. If a newer tfasr wrote these shards, upgrade.")
         return None
+
+    @property
+    def parquet_cell(self) -> tuple[str, int] | None:
+        """For a recording inside a Parquet file: its column and its row."""
+        match self.extra.get(parquet.CELL_FIELD):
+            case [str(column), int(row)] if row >= 0:
+                return column, row
+        return None
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether `audio_filepath` is a shard or a Parquet file, which holds many recordings."""
+        return bool(self.shard_range or self.parquet_cell)
 
     def without_secrets(self) -> "Utterance":
         """A copy to write into a file, whose URLs have no login or signature."""
@@ -102,7 +116,9 @@ class Utterance:
         """
         return self.read(sample_rate)[0]
 
-    def _recording(self, shard: bytes | None) -> str | bytes:
+    def _recording(self, shard: bytes | None = None) -> str | bytes:
+        if cell := self.parquet_cell:
+            return parquet.read_recording(self.audio_filepath, *cell)
         if (place := self.shard_range) is None:
             return self.audio_filepath
         start, size = place

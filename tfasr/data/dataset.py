@@ -14,6 +14,7 @@ from tfasr import keras_private, storage
 from tfasr.config.data import Augmentation
 from tfasr.cores import usable_cores
 from tfasr.corpora import Manifest, Utterance
+from tfasr.corpora.mixing import Mixture, read_corpora
 from tfasr.data.augmentation import Augmenter
 from tfasr.data.plans import OrderedPlan, Plan, ShardedPlan, ShuffledPlan
 from tfasr.data.screening import MAX_VALIDATION_SECONDS, Dropped, check_spelling, screen
@@ -24,6 +25,7 @@ from tfasr.tokenizers import Tokenizer
 logger = logging.getLogger(__name__)
 
 DEFAULT_BATCH_SECONDS = 120.0
+_CLIPS_IN_A_GROUP = 1000
 _INPUTS = {
     "audio": tf.TensorSpec([None, None], tf.float32),
     "audio_length": tf.TensorSpec([None], tf.int32),
@@ -49,7 +51,7 @@ class Batches:
     """A corpus as numbered batches, which go on from epoch to epoch. Each is a pure function of seed and number.
 
     Args:
-        manifest: a corpus, its path, or a list of utterances.
+        manifest: a corpus, its path, a list of utterances, or several corpora as a recipe's `data.train` gives them.
         tokenizer: turns the transcripts into labels. In training it must spell most of their characters.
         sample_rate: the rate that the audio is resampled to.
         batch_seconds: the most audio in a batch: its rows times its longest clip. Widths then round up by at most 1/8.
@@ -67,7 +69,7 @@ class Batches:
 
     def __init__(
         self,
-        manifest: Manifest | Sequence[Utterance] | storage.PathLike,
+        manifest: Manifest | Sequence[Any] | Mapping[str, Any] | storage.PathLike,
         tokenizer: Tokenizer,
         *,
         sample_rate: int = 16000,
@@ -92,7 +94,8 @@ class Batches:
         if batch_seconds is None and batch_size is None:
             batch_seconds = DEFAULT_BATCH_SECONDS
         if not isinstance(manifest, Manifest):
-            manifest = Manifest(manifest) if isinstance(manifest, list | tuple) else Manifest.read(manifest)  # type: ignore[arg-type]
+            is_rows = isinstance(manifest, list | tuple) and all(isinstance(row, Utterance) for row in manifest)
+            manifest = Manifest(manifest) if is_rows else read_corpora(manifest)  # type: ignore[arg-type]
         self.tokenizer, self.sample_rate, self.seed = tokenizer, sample_rate, seed
         self.dropped = Dropped(on_bad_clip)
         self._warn_once = functools.cache(lambda message: logger.warning("%s", message))
@@ -126,15 +129,17 @@ class Batches:
         limits = self._longest, batch_seconds, batch_size
         self._shards = ShardCache()
         self._plan: Plan
+        repeats = manifest.repeats(self.utterances) if training and isinstance(manifest, Mixture) else None
+        if repeats is not None:
+            repeats = np.pad(repeats, (0, len(self.seconds) - len(repeats)), constant_values=1)
+        self._has_repeats = repeats is not None
         if not training:
             self._plan = OrderedPlan(*limits)
-        elif self.utterances[0].shard_range:
-            numbers: dict[str, int] = {}
-            shard_of = [numbers.setdefault(clip.audio_filepath, len(numbers)) for clip in self.utterances]
-            shard_of += [row % len(numbers) for row in range(len(self.seconds) - len(shard_of))]
-            self._plan = ShardedPlan(*limits, seed, shard_of=np.array(shard_of), replicas=replicas)
+        elif any(utterance.is_packed for utterance in self.utterances):
+            shard_of = _shard_numbers(self.utterances, len(self.seconds))
+            self._plan = ShardedPlan(*limits, seed, repeats, shard_of=shard_of, replicas=replicas)
         else:
-            self._plan = ShuffledPlan(*limits, seed)
+            self._plan = ShuffledPlan(*limits, seed, repeats)
 
     def __len__(self) -> int:
         """Returns the number of batches in an epoch."""
@@ -175,7 +180,8 @@ class Batches:
         if self._augmenter:
             random, settings = np.random.default_rng([self.seed, 1, number]), self._augmenter.settings
             pad, join_count = random.random() < settings.silence_probability, int(random.integers(settings.join)) + 1
-        clips = [clip for row in rows if (clip := self._load_clip(int(row), epoch, pad)) is not None]
+        turn = number if self._has_repeats else epoch  # a clip is augmented anew each time that it comes
+        clips = [clip for row in rows if (clip := self._load_clip(int(row), turn, pad)) is not None]
         if join_count > 1:
             clips = [_join_clips(clips[first : first + join_count]) for first in range(0, len(clips), join_count)]
         names, texts, recordings, languages = zip(*clips, strict=True) if clips else ((), (), (), ())
@@ -207,8 +213,8 @@ class Batches:
         except ConfigError as error:
             raise DataError(f"{utterance.where}: {error}") from error
 
-    def _load_clip(self, row: int, epoch: int, pad: bool) -> Clip | None:
-        random = np.random.default_rng([self.seed, 2, epoch, row]) if self._augmenter else None
+    def _load_clip(self, row: int, turn: int, pad: bool) -> Clip | None:
+        random = np.random.default_rng([self.seed, 2, turn, row]) if self._augmenter else None
         if self._augmenter and random and row >= len(self.utterances):
             seconds = self._longest[row] if pad else self.seconds[row]
             return "(no speech)", "", self._augmenter.no_speech(int(seconds * self.sample_rate), random), 0
@@ -283,12 +289,12 @@ class Batches:
 
 
 def make_dataset(
-    manifest: Manifest | Sequence[Utterance] | storage.PathLike, tokenizer: Tokenizer, **options: Any
+    manifest: Manifest | Sequence[Any] | Mapping[str, Any] | storage.PathLike, tokenizer: Tokenizer, **options: Any
 ) -> tf.data.Dataset:
     """Makes the `tf.data` pipeline for `fit`, `evaluate` and `predict`.
 
     Args:
-        manifest: a corpus, its path, or a list of utterances.
+        manifest: a corpus, its path, a list of utterances, or several corpora as a recipe's `data.train` gives them.
         tokenizer: turns the transcripts into labels.
         **options: those of `Batches`.
 
@@ -300,6 +306,20 @@ def make_dataset(
     dataset = batches.read(numbers)
     dataset.dropped, dataset.spread = batches.dropped.reasons, functools.partial(batches.spread, numbers)
     return dataset
+
+
+def _shard_numbers(utterances: Sequence[Utterance], rows: int) -> np.ndarray:
+    """For each row, the group that is read together: a shard, a part of a Parquet file, or some plain files."""
+    numbers: dict[Any, int] = {}
+    plain_groups = -(-sum(not clip.is_packed for clip in utterances) // _CLIPS_IN_A_GROUP)
+
+    def group(index: int, clip: Utterance) -> Any:
+        if cell := clip.parquet_cell:
+            return clip.audio_filepath, cell[1] // _CLIPS_IN_A_GROUP
+        return clip.audio_filepath if clip.shard_range else index % plain_groups
+
+    shard_of = [numbers.setdefault(group(index, clip), len(numbers)) for index, clip in enumerate(utterances)]
+    return np.array(shard_of + [row % len(numbers) for row in range(rows - len(shard_of))])
 
 
 def _join_clips(clips: Sequence[Clip]) -> Clip:

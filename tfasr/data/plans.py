@@ -41,10 +41,20 @@ class OrderedPlan(Plan):
 
 
 class ShuffledPlan(Plan):
-    """Clips of like duration together, mixed anew each epoch. Every epoch has each clip once, in as many batches."""
+    """Clips of like duration together, mixed anew each epoch. Every epoch has as many batches.
 
-    def __init__(self, seconds: np.ndarray, batch_seconds: float | None, batch_size: int | None, seed: int) -> None:
-        self._seed = seed
+    It has each clip once, or with `repeats` that many times on average. Those that it lacks come in the next epochs.
+    """
+
+    def __init__(
+        self,
+        seconds: np.ndarray,
+        batch_seconds: float | None,
+        batch_size: int | None,
+        seed: int,
+        repeats: np.ndarray | None = None,
+    ) -> None:
+        self._seed, self._repeats = seed, repeats
         self._buckets: list[tuple[np.ndarray, int]] = []  # the clips, and how many batches they make
         order = np.argsort(-seconds, kind="stable")
         descending, start = -seconds[order], 0
@@ -56,7 +66,8 @@ class ShuffledPlan(Plan):
                 alike = len(order) - start
             # A bucket takes shorter clips to fill its last batch, so rare durations do not make tiny batches.
             clips = order[start : start + max(-(-alike // rows), 1) * rows]
-            self._buckets.append((clips, -(-len(clips) // rows)))
+            drawn = len(clips) if repeats is None else sum(quota for _, quota in _quotas(clips, repeats))
+            self._buckets.append((clips, -(-drawn // rows)))
             start += len(clips)
         self._cached = functools.lru_cache(2)(self.shuffle)
 
@@ -68,8 +79,17 @@ class ShuffledPlan(Plan):
 
     def shuffle(self, number: int, shard: int = 0) -> list[np.ndarray]:
         random = np.random.default_rng([self._seed, number, 0, shard])
-        batches = [part for clips, count in self._buckets for part in np.array_split(random.permutation(clips), count)]
+        buckets = [(self._drawn(clips, number), count) for clips, count in self._buckets]
+        batches = [part for clips, count in buckets for part in np.array_split(random.permutation(clips), count)]
         return [batches[index] for index in random.permutation(len(batches))]
+
+    def _drawn(self, clips: np.ndarray, epoch: int) -> np.ndarray:
+        """An epoch takes the next clips of each corpus, from a cycle in a random order."""
+        if self._repeats is None:
+            return clips
+        random = np.random.default_rng([self._seed, 4, clips[0]])
+        cycles = [(random.permutation(own), quota) for own, quota in _quotas(clips, self._repeats)]
+        return np.concatenate([cycle[(epoch * quota + np.arange(quota)) % len(cycle)] for cycle, quota in cycles])
 
 
 class ShardedPlan(Plan):
@@ -81,6 +101,7 @@ class ShardedPlan(Plan):
         batch_seconds: float | None,
         batch_size: int | None,
         seed: int,
+        repeats: np.ndarray | None = None,
         *,
         shard_of: np.ndarray,
         replicas: int,
@@ -88,7 +109,10 @@ class ShardedPlan(Plan):
         self._seed, self._replicas = seed, replicas
         limits = batch_seconds and batch_seconds / replicas, batch_size and max(batch_size // replicas, 1)
         members = np.split(np.argsort(shard_of, kind="stable"), np.cumsum(np.bincount(shard_of))[:-1])
-        self._shards = [(rows, ShuffledPlan(seconds[rows], *limits, seed)) for rows in members]
+        self._shards = [
+            (rows, ShuffledPlan(seconds[rows], *limits, seed, None if repeats is None else repeats[rows]))
+            for rows in members
+        ]
         self._length = -(-sum(len(plan) for _, plan in self._shards) // replicas)
         self._cached = functools.lru_cache(2)(self._all_parts)
 
@@ -108,6 +132,12 @@ class ShardedPlan(Plan):
     def _all_parts(self, epoch: int) -> list[np.ndarray]:
         order = np.random.default_rng([self._seed, 3, epoch]).permutation(len(self._shards))
         return [self._shards[at][0][rows] for at in order for rows in self._shards[at][1].shuffle(epoch, at)]
+
+
+def _quotas(clips: np.ndarray, repeats: np.ndarray) -> list[tuple[np.ndarray, int]]:
+    """A bucket's clips of each corpus, and how many of them an epoch takes: at least one, so that all come in time."""
+    corpora = [(clips[repeats[clips] == times], times) for times in np.unique(repeats[clips])]
+    return [(own, max(round(len(own) * times), 1)) for own, times in corpora]
 
 
 def _capacity(longest: float, batch_seconds: float | None, batch_size: int | None) -> int:

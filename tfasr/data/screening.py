@@ -67,10 +67,10 @@ def screen(
     for utterance in manifest:
         seconds = utterance.duration
         try:
-            if seconds is None or (
-                small and not storage.is_remote(utterance.audio_filepath) and not utterance.shard_range
-            ):
-                rest = max(file_seconds(utterance.audio_filepath) - (utterance.offset or 0), 0)
+            if seconds is None or (small and not (storage.is_remote(utterance.audio_filepath) or utterance.is_packed)):
+                source = utterance._recording()
+                whole = file_seconds(source) if isinstance(source, str) else audio.info(source).duration
+                rest = max(whole - (utterance.offset or 0), 0)
                 seconds = rest if utterance.offset is None or seconds is None else seconds
         except AudioError as error:
             if isinstance(fault := utterance.fault(error), StorageError):

@@ -131,6 +131,10 @@ class Conformer(Encoder):
         for block in self.blocks:
             block.build((None, width))
             width = block.output_width
+        if self.settings.frozen_blocks:
+            self.subsampling.trainable = False
+        for block in self.blocks[: self.settings.frozen_blocks]:
+            block.trainable = False
 
     def output_length(self, audio_length: Any) -> Any:
         length = self.subsampling.output_length(self.front_end.output_length(audio_length + self.lead_samples))

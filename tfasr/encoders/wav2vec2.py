@@ -14,6 +14,7 @@ from tfasr.encoders.base import Encoder
 from tfasr.layers.converting import needs_plain_ops
 from tfasr.layers.masking import Layout, fold, frame_mask, silence_padding, zero_padding
 from tfasr.layers.randomness import Dropout, next_seed
+from tfasr.layers.recomputing import call_block
 from tfasr.layers.transformer import Attention, TransformerBlock, attention_bias, gelu
 from tfasr.registry import register
 
@@ -122,7 +123,7 @@ class Wav2Vec2Encoder(Encoder):
         layout, x = Layout(x, length), fold(x)
         own = Attention(layout.rows, tf.reshape(attention_bias(layout.real), [layout.rows, 1, 1, layout.frames]))
         for block in self.blocks:
-            x = block(x, own=own, training=training)
+            x = call_block(block, x, own=own, training=training)
         x = layout.unfold(x)
         return self.norm(x) if self.settings.pre_norm else x, length
 

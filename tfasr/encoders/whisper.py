@@ -14,6 +14,7 @@ from tfasr.encoders.base import Encoder
 from tfasr.layers.front_end import LogMel, slaney_mel_matrix
 from tfasr.layers.masking import fold, silence_padding
 from tfasr.layers.randomness import Dropout, SpecAugment
+from tfasr.layers.recomputing import call_block
 from tfasr.layers.transformer import Attention, TransformerBlock, gelu
 from tfasr.registry import register
 
@@ -94,7 +95,7 @@ class WhisperEncoder(Encoder):
             x = tf.reshape(gelu(convolution(fold(taps))), [rows, 2 * frames // stride, self.width])
         x = self.dropout(fold(x + self.positions), training=training)
         for block in self.blocks:
-            x = block(x, own=Attention(rows), training=training)
+            x = call_block(block, x, own=Attention(rows), training=training)
         return tf.reshape(self.norm(x), [rows, frames, self.width]), self.output_length(audio_length)
 
 

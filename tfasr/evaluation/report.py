@@ -14,7 +14,7 @@ import soundfile
 
 from tfasr import storage
 from tfasr.errors import AudioError, safe_message, without_secrets
-from tfasr.scoring import Score
+from tfasr.scoring import Pair, Score
 from tfasr.scoring.counts import align_words
 from tfasr.scoring.summary import counted
 
@@ -33,6 +33,7 @@ def write_report(
     summary: Mapping[str, Any],
     durations: Sequence[float],
     load_audio: Callable[[int, int], np.ndarray],
+    baseline: Score | None = None,
 ) -> None:
     """Writes the page. `load_audio(index, sample_rate)` gives the samples of `score.pairs[index]`."""
     counts = score.by_utterance
@@ -41,7 +42,6 @@ def write_report(
     rows = []
     for index in order:
         pair = score.pairs[index]
-        alignment = align_words(pair.reference, pair.hypothesis)
         rows.append(
             {
                 "id": without_secrets(pair.id),
@@ -49,24 +49,36 @@ def write_report(
                 "seconds": round(durations[index], 2),
                 "errors": counts[index].errors,
                 "wer": round(counts[index].rate, 4),
-                "words": [ref if ref == hyp else (ref, hyp) for ref, hyp in alignment],
+                "words": _alignment(pair),
                 "audio": playable.get(index),
             }
         )
-    plots = {"duration": _by_duration(score, durations)}
-    if any(row["speaker"] for row in rows):
-        plots["speaker"] = score.breakdown("speaker")
+        if baseline:
+            change = counts[index].errors - baseline.by_utterance[index].errors
+            is_same = baseline.pairs[index].hypothesis == pair.hypothesis
+            rows[-1] |= {"change": change, "before": None if is_same else _alignment(baseline.pairs[index])}
+    has_speakers = any(row["speaker"] for row in rows)
+    fields = [*summary.get("by", {}), *["speaker"] * has_speakers]
+
+    def plots(score: Score) -> dict[str, Any]:
+        return {name: score.breakdown(name) for name in fields} | {"duration": _by_duration(score, durations)}
+
     templates = jinja2.Environment(loader=jinja2.PackageLoader("tfasr.evaluation", "page"), autoescape=True)
     page = templates.get_template("report.html").render(
         counted=counted,
         title=safe_message(title),
         summary=summary,
         rows=rows,
-        plots=dict(summary.get("by", {})) | plots,
+        plots=plots(score),
+        plots_before=baseline and plots(baseline),
         confusions=score.confusions().most_common(_CONFUSIONS),
-        has_speakers="speaker" in plots,
+        has_speakers=has_speakers,
     )
     storage.write_bytes(path, page.encode(errors="replace"))
+
+
+def _alignment(pair: Pair) -> list[str | tuple[str, str]]:
+    return [said if said == heard else (said, heard) for said, heard in align_words(pair.reference, pair.hypothesis)]
 
 
 def _by_duration(score: Score, durations: Sequence[float]) -> dict[str, dict[str, Any]]:

@@ -15,7 +15,8 @@ import numpy as np
 
 from tfasr import storage
 from tfasr.corpora import Manifest, Utterance
-from tfasr.errors import StorageError, without_secrets
+from tfasr.corpora.transcript_files import read_transcripts
+from tfasr.errors import DataError, StorageError, without_secrets
 from tfasr.evaluation.clips import Clips, Progress
 from tfasr.evaluation.report import write_report
 from tfasr.inference import Recognizer
@@ -25,6 +26,7 @@ from tfasr.scoring import Pair, Score
 from tfasr.scoring.collapse import Samples
 from tfasr.scoring.scores import fields_of
 from tfasr.scoring.summary import normalization_hint
+from tfasr.scoring.transcripts import Transcripts
 from tfasr.text import Step, check_steps
 
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ class Evaluation:
     loss: float | None
     loss_utterances: int
     corpus: Sequence[Utterance]  # the unreadable clips too
+    baseline: Score | None = None  # another system's, on the same clips
 
     def summary(self, *, by: Iterable[str] = ()) -> dict[str, Any]:
         """Summarizes the error rates, the loss and the speed.
@@ -66,7 +69,8 @@ class Evaluation:
             "audio_seconds": audio_seconds,
             "real_time_factor": self.recognition_seconds / audio_seconds if audio_seconds else None,
         }
-        return without_secrets(self.score.summary(by=by) | figures)
+        compared = {"baseline": self.score.compare(self.baseline)} if self.baseline else {}
+        return without_secrets(self.score.summary(by=by) | figures | compared)
 
     def write_hypotheses(self, path: storage.PathLike) -> None:
         """Writes the corpus as a manifest in which each row has its `pred_text`.
@@ -90,6 +94,7 @@ class Evaluation:
             title=title,
             summary=self.summary(by=by),
             durations=self.durations,
+            baseline=self.baseline,
             load_audio=lambda index, sample_rate: self.utterances[index].load(sample_rate),
         )
 
@@ -103,6 +108,7 @@ def evaluate(
     strict: bool = False,
     progress: Progress = iter,
     output: storage.PathLike | None = None,
+    baseline: Evaluation | storage.PathLike | None = None,
 ) -> Evaluation:
     """Recognizes and scores every readable clip of a corpus.
 
@@ -114,11 +120,13 @@ def evaluate(
         strict: whether an unreadable clip is an error, instead of being skipped with a warning.
         progress: wraps the utterances, as a progress bar does.
         output: where to write the hypotheses. The finished rows are kept if the evaluation is interrupted.
+        baseline: another system's evaluation or hypotheses file, for a paired test in the summary and the report.
 
     Returns:
         The hypotheses, their score, the loss and the speed.
     """
     utterances = Manifest.read(data) if isinstance(data, str | os.PathLike) else data
+    before = None if baseline is None else _baseline_texts(baseline, utterances)
     recognizer = model if isinstance(model, Recognizer) else Recognizer(model)
     rate = recognizer.model.sample_rate
     steps = check_steps(recognizer.model.tokenizer.normalization if normalization is None else normalization)
@@ -147,7 +155,28 @@ def evaluate(
     # A longer clip was recognized in pieces, and whole it might not fit in memory.
     whole = [row for row, duration in zip(kept, durations, strict=True) if 0 < duration <= recognizer.max_seconds]
     mean_loss, counted = _loss(recognizer, whole) if loss and whole else (None, 0)
-    return Evaluation(kept, hypotheses, durations, score, clips.unreadable, seconds, mean_loss, counted, utterances)
+    result = Evaluation(kept, hypotheses, durations, score, clips.unreadable, seconds, mean_loss, counted, utterances)
+    if before is None:
+        return result
+    pairs = (Pair(row.id, row.text, before.get(without_secrets(row.id), ""), fields_of(row)) for row in kept)
+    return dataclasses.replace(result, baseline=Score(pairs, normalization=steps))
+
+
+def _baseline_texts(baseline: Evaluation | storage.PathLike, utterances: Sequence[Utterance]) -> dict[str, str]:
+    """The other system's hypotheses by id."""
+    if isinstance(baseline, Evaluation):
+        source, unreadable = "The baseline", baseline.unreadable
+        texts = dict(zip((without_secrets(row.id) for row in baseline.utterances), baseline.hypotheses, strict=True))
+    else:
+        source, rows = storage.join(baseline), read_transcripts(baseline, recognized=True)
+        transcripts = Transcripts(rows, source=source, recognized=True)
+        texts, unreadable = transcripts.texts, transcripts.unreadable
+    ids = Counter(without_secrets(row.id) for row in utterances)
+    if repeated := [name for name, count in ids.items() if count > 1]:
+        raise DataError(f"A paired test matches clips by id, and '{repeated[0]}' is there twice. Rename one.")
+    if missing := [name for name in ids if name not in texts and name not in unreadable]:
+        raise DataError(f"{source} lacks {len(missing)} of the clips, such as {missing[0]}. Run it on the same corpus.")
+    return texts
 
 
 class _HypothesisFile:

@@ -93,7 +93,8 @@ class PredictionNetwork(keras.layers.Layer):
         step = tf.cast(step, tf.int64)
         deviation = tf.where(step >= self.settings.noise_from_step, self.settings.noise_deviation, 0.0)
         # The projection is the joint network's input layer, so it stays clean, like the biases.
-        matrices = [weight for weight in self.weights if weight.ndim == 2 and weight is not self.projection.kernel]
+        clean = set(map(id, self.projection.weights))
+        matrices = [weight for weight in self.weights if weight.ndim == 2 and id(weight) not in clean]
         noisy = []
         for index, weight in enumerate(matrices):
             seed = tf.stack([tf.constant(self.settings.noise_seed << 8 | index, tf.int64), step])

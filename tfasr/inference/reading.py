@@ -115,7 +115,7 @@ class Reader:
     def _count_channels(self, recording: Any) -> int:
         if isinstance(recording, Utterance):
             try:
-                return 1 if recording.shard_range else audio.count_channels(recording.audio_filepath, track=self.track)
+                return audio.count_channels(recording._recording(), track=self.track)
             except (AudioError, StorageError) as error:
                 raise recording.fault(error) from error
         if is_file(recording):
@@ -127,7 +127,7 @@ class Reader:
         rate, track, row = self.model_rate, self.track, None
         if isinstance(recording, Utterance):
             row = recording if channel is None else dataclasses.replace(recording, channel=channel)
-            if row.offset is not None or row.shard_range:
+            if row.offset is not None or row.is_packed:
                 yield row.read(rate, track=track)[0]
                 return
             recording, channel = row.audio_filepath, row.channel  # a whole file may be hours long

@@ -48,6 +48,25 @@ def cut_windows(blocks: Iterable[np.ndarray], rate: int, max_seconds: float, *, 
     yield from cutter.add(head[:0], last=True)
 
 
+def find_pauses(blocks: Iterable[np.ndarray], rate: int) -> list[tuple[float, float]]:
+    """The start and end of every gap between words in a recording, in seconds."""
+    detector, empty = VoiceDetector(rate), np.zeros(0, np.float32)
+    frames = np.concatenate([*map(detector.add, blocks), detector.add(empty, last=True)])
+    if not len(frames):
+        return []
+    speech = frames["voice"] >= _POSSIBLE_VOICE
+    if frames["voice"].max() < _CERTAIN_VOICE:
+        speech |= ~_quiet(frames["level"])
+    frame_seconds = round(FRAME_SECONDS * rate) / rate
+    return [
+        (first * frame_seconds, last * frame_seconds) for first, last in _runs(~speech) if last - first >= _GAP // 2
+    ]
+
+
+def _runs(flags: np.ndarray) -> list[list[int]]:
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
+
+
 def read_more_than(blocks: Iterator[np.ndarray], samples: int) -> np.ndarray:
     """The next blocks, joined, until they hold more than that many samples or run out."""
     taken, count = [], 0
@@ -133,7 +152,7 @@ class Cutter:
     def _next_cut(self, frames: np.ndarray, *, ended: bool) -> _Cut | None:
         """At the first clear pause, or else at the best place. None if these frames may stay in one window."""
         speech, levels, longest = self._speech(frames), frames["level"], self._limit * 3 // 4
-        pauses = np.flatnonzero(np.diff(~speech, prepend=False, append=False)).reshape(-1, 2).tolist()
+        pauses = _runs(~speech)
         for first, last in pauses:
             if not first:
                 if last > 2 * _MARGIN:

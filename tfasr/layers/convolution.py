@@ -136,7 +136,7 @@ class ConvolutionModule(keras.layers.Layer):
         super().__init__(**kwargs)
         self.width, self.kernel_size, self.stride, self.causal = width, kernel_size, stride, causal
         self.expand = keras.layers.Dense(2 * width)
-        self.norm = MaskedBatchNorm() if norm == "batch" else LayerNorm()
+        self.norm = LayerNorm() if norm == "layer" else MaskedBatchNorm(frozen_statistics=norm == "frozen_batch")
         self.project = keras.layers.Dense(width)
 
     def build(self, x_shape: tuple[Any, ...]) -> None:

@@ -43,11 +43,17 @@ class MaskedBatchNorm(keras.layers.Layer):
 
     Args:
         momentum: The weight of the old statistics in the exponential mean.
+        frozen_statistics: Whether training too uses the moving statistics, and leaves them as they are.
     """
 
-    def __init__(self, *, momentum: float = 0.99, **kwargs: Any) -> None:
+    def __init__(self, *, momentum: float = 0.99, frozen_statistics: bool = False, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
-        self.momentum = momentum
+        self.momentum, self.frozen_statistics = momentum, frozen_statistics
+
+    @property
+    def uses_batch_statistics(self) -> bool:
+        """Whether it does so in training."""
+        return self.trainable and not self.frozen_statistics
 
     def build(self, x_shape: tuple[int | None, ...]) -> None:
         def weight(name: str, initializer: str, trainable: bool, shape: Any = x_shape[-1:]) -> keras.Variable:
@@ -63,7 +69,7 @@ class MaskedBatchNorm(keras.layers.Layer):
 
     def call(self, x: tf.Tensor, length: tf.Tensor, training: bool = False) -> tf.Tensor:
         full = tf.cast(x, tf.float32)
-        if training and self.trainable:
+        if training and self.uses_batch_statistics:
             rows = tf.reduce_sum(tf.cast(length > 0, tf.float32))
             count = tf.maximum(_sum_over_replicas(tf.cast(tf.reduce_sum(length), tf.float32), rows), 1.0)
             mean = _sum_over_replicas(tf.reduce_sum(zero_padding(full, length), [0, 1]), rows) / count

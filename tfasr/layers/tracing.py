@@ -10,6 +10,7 @@ from tensorflow.python.eager import record
 
 from tfasr.keras_private import stored_values, sublayers
 from tfasr.layers.normalization import MaskedBatchNorm
+from tfasr.layers.recomputing import call_block, will_recompute
 
 LEAST_SHARED = 3  # fewer layers are traced sooner one by one
 
@@ -31,7 +32,7 @@ class SharedTraces:
         """`layer(x, **options)[0]`. No gradient flows into the options."""
         structure = self._structures.get(id(layer))
         if self._counts[structure] < LEAST_SHARED:
-            return layer(x, **options)[0]
+            return call_block(layer, x, **options)
         weights, others = stored_values(layer.trainable_variables), stored_values(layer.non_trainable_variables)
         key = (structure, *options.items())
         if not options.get("training"):
@@ -40,7 +41,7 @@ class SharedTraces:
             return self._forward_passes[key](x, weights, others)
         if key not in self._traces:
             self._traces[key] = _Trace(layer, x, weights, others, options)
-        output, updates = self._traces[key].call([x, *weights], others)
+        output, updates = self._traces[key].call([x, *weights], others, recompute=will_recompute(layer))
         for index, value in updates.items():
             layer.non_trainable_variables[index].assign(value)
         return output
@@ -89,12 +90,21 @@ class _Trace:
         self._forward = _cut(inputs, (output, updates, saved))
         self._backward = _cut([upstream, *saved], gradients)
 
-    def call(self, sources: list[tf.Tensor], others: list[tf.Tensor]) -> tuple[tf.Tensor, dict[int, tf.Tensor]]:
+    def call(
+        self, sources: list[tf.Tensor], others: list[tf.Tensor], *, recompute: bool
+    ) -> tuple[tf.Tensor, dict[int, tf.Tensor]]:
         """The output, which has a gradient for each of `sources`, and the new values among `others`, by index."""
         with record.stop_recording():  # or a tape would derive the function's gradient as well
             output, updates, saved = self._forward(*sources, *others)
-        with_gradient = tf.custom_gradient(lambda *_: (output, lambda upstream: self._backward(upstream, *saved)))
-        return with_gradient(*sources), updates
+
+        def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
+            if not recompute:
+                return self._backward(upstream, *saved)
+            with tf.control_dependencies([upstream]):  # or it would run at once, or be merged with the first pass
+                _, _, recomputed = self._forward(*sources, *others)
+            return self._backward(upstream, *recomputed)
+
+        return tf.custom_gradient(lambda *_: (output, gradient))(*sources), updates
 
 
 def _ops_between(start: tf.Tensor, ends: list[tf.Tensor]) -> dict[tf.Operation, None]:
@@ -144,7 +154,8 @@ def _cut(inputs: list[tf.Tensor], outputs: Any) -> Any:
 def _can_share(layer: keras.layers.Layer) -> bool:
     # Replicas cannot meet inside a function, as BatchNorm has them do.
     has_replicas = tf.distribute.get_strategy().num_replicas_in_sync > 1
-    meets_replicas = has_replicas and any(isinstance(part, MaskedBatchNorm) for part in sublayers(layer))
+    norms = [part for part in sublayers(layer) if isinstance(part, MaskedBatchNorm)]
+    meets_replicas = has_replicas and any(norm.uses_batch_statistics for norm in norms)
     return tf.inside_function() and not meets_replicas
 
 

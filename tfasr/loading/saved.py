@@ -1,6 +1,8 @@
 """Telling what a path holds, and loading it without running any code from it."""
 
 import json
+import os
+import tempfile
 import zipfile
 from typing import Any
 
@@ -21,14 +23,27 @@ def load_model(path: storage.PathLike, precision: str) -> BaseModel:
             return pretrained.load_pretrained(str(path))
         path = _model_file(path)
         with storage.local_copy(path) as local:
-            _check_archive(local, path)
+            stored = _check_archive(local, path)
             try:
-                model = keras.saving.load_model(local, safe_mode=True)
+                if "lora" in stored.get("build_config", {}):
+                    model = _load_with_adapters(stored, local, path)
+                else:
+                    model = keras.saving.load_model(local, safe_mode=True)
             except TfasrError:
                 raise
             except (ValueError, TypeError, KeyError, OSError) as error:
                 raise ModelError(f"{path} cannot be loaded: {without_secrets(str(error))[:600]}") from error
     saving.warn_of_outside_files(model, path)
+    return model
+
+
+def _load_with_adapters(stored: dict[str, Any], local: str, path: str) -> BaseModel:
+    """Keras cannot read a small checkpoint, whose frozen weights are in another file."""
+    model = keras.saving.deserialize_keras_object(stored, safe_mode=True)
+    model.load_weights(path)
+    with zipfile.ZipFile(local) as archive, tempfile.TemporaryDirectory() as folder:
+        archive.extractall(folder, [name for name in archive.namelist() if name.startswith("assets/")])
+        model.load_assets(os.path.join(folder, "assets"))
     return model
 
 
@@ -66,7 +81,8 @@ def _model_file(path: storage.PathLike) -> str:
     return storage.join(path)
 
 
-def _check_archive(local: str, path: str) -> None:
+def _check_archive(local: str, path: str) -> dict[str, Any]:
+    """Returns the stored model's description, once it is clear that it can be loaded."""
     with storage.open_read(local) as file:
         try:
             archive = zipfile.ZipFile(file)
@@ -83,3 +99,4 @@ def _check_archive(local: str, path: str) -> None:
     cls = keras.saving.get_registered_object(name)
     if not (isinstance(cls, type) and issubclass(cls, BaseModel)):
         raise ModelError(f"{path} holds {saving.describe_unknown_class(stored)}")
+    return stored

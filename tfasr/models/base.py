@@ -13,13 +13,15 @@ import tensorflow as tf
 from tfasr import exporting, keras_private, storage
 from tfasr.config.decoding import DecodingSettings
 from tfasr.config.keywords import Arguments, accepted
+from tfasr.config.lora import LoraSettings
 from tfasr.corpora import Manifest
 from tfasr.encoders import Encoder
 from tfasr.errors import ConfigError
 from tfasr.heads import Head
+from tfasr.layers.recomputing import recomputing
 from tfasr.losses import CTC
 from tfasr.losses.objective import Objective
-from tfasr.models import batches, callbacks, engine, frame_clock, saving, weights
+from tfasr.models import batches, callbacks, engine, frame_clock, lora, saving, weights
 from tfasr.models.batches import Tensors
 from tfasr.models.runner import plain_data_errors
 from tfasr.models.signatures import make_servable
@@ -45,6 +47,7 @@ class BaseModel(keras_private.ModelOverrides, keras.Model):
 
     registry_kind: ClassVar[str] = "model"
     _arguments: Arguments
+    _adapters: lora.Adapters | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         model = super().__new__(cls, *args, **kwargs)
@@ -94,6 +97,40 @@ class BaseModel(keras_private.ModelOverrides, keras.Model):
                 return
         self(inputs, training=False)
 
+    def enable_lora(
+        self, rank: int = 8, *, alpha: float | None = None, layers: Sequence[str] = (), train: Sequence[str] = ()
+    ) -> None:
+        """Freezes the model, and adds low-rank adapters to train in its place. Call it before `compile`.
+
+        Args:
+            rank: of each adapter.
+            alpha: the adapters are scaled by `alpha / rank`, and by default by 1.
+            layers: the names of the layers to adapt, or of layers that hold them, with `*` for any text. By default
+                every dense layer that is not frozen.
+            train: the names of layers that train in full, such as a new head.
+        """
+        settings = LoraSettings.parse({"rank": rank, "alpha": alpha, "layers": layers, "train": train}, source="lora")
+        self.make()
+        self._add_adapters(lora.choose_layers(self, settings))
+
+    def merge_lora(self) -> None:
+        """Adds the adapters, if there are any, to the weights. The model is then an ordinary one, and not compiled."""
+        if self._adapters:
+            self._adapters.merge()
+            keras_private.set_untracked(self, _adapters=None, optimizer=None, compiled=False)
+            self._forget_traces()
+
+    def _add_adapters(self, config: Mapping[str, Any]) -> None:
+        if self._adapters:
+            raise ConfigError("This model has adapters already. To train new ones, call merge_lora() first.")
+        with strategy_scope(self.distribute_strategy):
+            keras_private.set_untracked(self, _adapters=lora.Adapters(self, **config))
+        self._forget_traces()
+
+    def _forget_traces(self) -> None:
+        self._step_runner.forget_traces()
+        self._engine_cache.clear()
+
     def make_loss(self) -> Any:
         """The loss for a recipe, and for a `compile` that names none. Unless overridden, it is CTC.
 
@@ -115,6 +152,7 @@ class BaseModel(keras_private.ModelOverrides, keras.Model):
         auto_scale_loss: bool = True,
         *,
         accumulate_steps: int = 1,
+        recompute_activations: bool = False,
     ) -> None:
         """Keras' `compile`, with defaults for speech. The arguments that are not listed are Keras' own.
 
@@ -123,8 +161,10 @@ class BaseModel(keras_private.ModelOverrides, keras.Model):
             loss: called as `loss(y_true, y_pred)` to give [B], or a dict of such losses. By default `make_loss()`.
             jit_compile: True compiles `gradient_step` with XLA, and "step" the whole step, as a TPU does.
             accumulate_steps: the batches that make one update.
+            recompute_activations: runs each encoder block again in the backward pass, which saves memory.
         """
         steps = self._step_runner
+        steps.recomputes = recompute_activations
         with strategy_scope(self.distribute_strategy):
             optimizer = default_optimizer() if optimizer is None else keras.optimizers.get(optimizer)
             objective = Objective(self.make_loss() if loss is None else loss, loss_weights)
@@ -211,7 +251,7 @@ class BaseModel(keras_private.ModelOverrides, keras.Model):
         Returns:
             The mean loss, the outputs, and that loss's gradient for each of `trainable_weights`.
         """
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, recomputing() if self._step_runner.recomputes else contextlib.nullcontext():
             loss, y_pred = self._loss_and_outputs(inputs, batches.weighted(inputs, y_true), training=True)
         return loss, y_pred, self.updater.gradients(tape, loss, self.trainable_weights)
 
@@ -475,14 +515,16 @@ class BaseModel(keras_private.ModelOverrides, keras.Model):
             The export's size, and the comparison.
         """
         self.make()
+        options: dict[str, Any] = {"quantize": quantize, "data": data, "max_seconds": max_seconds}
+        if self._adapters and not signatures:  # further signatures call this very model
+            return saving.merged_copy(self).export(filepath, format, **options, **decoding)
         # TensorFlow cannot trace a TPU's variables into a SavedModel, and a TPU rounds float32 products.
         on_tpu = isinstance(self.distribute_strategy, tf.distribute.TPUStrategy)
         stored, exported = self._engine(), self._engine(self.decoding.for_export(**decoding))
         format = exporting.choose_format(filepath, format)
         with exported._lending_settings(), keras_private.copied_to_cpu(self) if on_tpu else contextlib.nullcontext():
             servable = make_servable(exported, stored, in_graph=format == "savedmodel")
-            options = {"signatures": signatures, "quantize": quantize, "data": data, "max_seconds": max_seconds}
-            return exporting.export(servable, filepath, format=format, **options)
+            return exporting.export(servable, filepath, format=format, signatures=signatures, **options)
 
     def save(self, filepath: storage.PathLike, overwrite: bool = True, include_optimizer: bool = True) -> None:
         """Writes weights, settings, tokenizer and language models to one file.
@@ -490,7 +532,7 @@ class BaseModel(keras_private.ModelOverrides, keras.Model):
         Args:
             filepath: a path or URL that ends in `.keras`.
             overwrite: whether an existing file may be replaced.
-            include_optimizer: whether training can go on from the file.
+            include_optimizer: whether training can go on from the file. Without that, adapters are merged.
         """
         saving.warn_unless_registered(self, filepath)
         with saving.staged(self, filepath, ".keras", overwrite, include_optimizer) as staged:

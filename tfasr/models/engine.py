@@ -48,6 +48,10 @@ class EngineCache:
         self._made: dict[Hashable, Any] = {}
         self.scorer = functools.lru_cache(2)(language_models.Scorers(tokenizer).make)
 
+    def clear(self) -> None:
+        with self.lock:
+            self._made.clear()
+
     def get(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Makes each thing once, however many threads ask for it."""
         with self.lock:

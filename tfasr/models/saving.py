@@ -16,10 +16,11 @@ from tfasr import keras_private, language_models, registry, storage, tokenizers
 from tfasr.config.decoding import DecodingSettings
 from tfasr.errors import ModelError, StorageError, safe_message
 from tfasr.models import weights, workers
+from tfasr.models.precision import precision_scope
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _serialize, _deserialize = keras.saving.serialize_keras_object, keras.saving.deserialize_keras_object
 
 for _name in set(tokenizers.__all__) - {"Tokenizer"}:
@@ -31,6 +32,15 @@ def check_version(version: Any, what: str) -> None:
         raise ModelError(
             f"{what} has format version {version}, but this tfasr reads up to {FORMAT_VERSION}. Upgrade it."
         )
+
+
+def _stored_adapters(model: Any) -> dict[str, Any] | None:
+    return model._adapters.config if model._adapters and not model._adapters.saves_merged else None
+
+
+def _version_of(model: Any) -> int:
+    """Version 2 adds adapters. A file without them stays at 1."""
+    return FORMAT_VERSION if _stored_adapters(model) else 1
 
 
 def warn_unless_registered(model: Any, path: storage.PathLike) -> None:
@@ -47,8 +57,11 @@ def staged(model: Any, path: storage.PathLike, suffix: str, overwrite: bool, inc
         raise StorageError(f"{path} exists already. Pass overwrite=True to replace it.")
     if not model.built:
         model.make()
-    # Keras accepts `include_optimizer=False` and ignores it.
-    with keras_private.hidden(model, *(() if include_optimizer else ("optimizer", "compiled"))):
+    with contextlib.ExitStack() as stack:
+        if not include_optimizer:  # which Keras accepts and ignores
+            stack.enter_context(keras_private.hidden(model, "optimizer", "compiled"))
+            if model._adapters:
+                stack.enter_context(model._adapters.saving_merged())
         if workers.is_chief(model.distribute_strategy):
             with storage.staged(path) as local:
                 yield local
@@ -65,6 +78,13 @@ def copy_of(model: Any) -> Any:
     for weight, original in zip(copy.weights, model.weights, strict=True):
         weight.assign(original.numpy())
     copy._lm_files = model._lm_files
+    return copy
+
+
+def merged_copy(model: Any) -> Any:
+    with precision_scope(model.dtype_policy):
+        copy = copy_of(model)
+    copy.merge_lora()
     return copy
 
 
@@ -89,7 +109,7 @@ def load_weights(model: Any, path: storage.PathLike, *, strict: bool) -> weights
 
 
 def save_counters(model: Any, store: Any) -> None:
-    store["format_version"] = FORMAT_VERSION
+    store["format_version"] = _version_of(model)
     if model.compiled:
         store["optimizer_built"] = model.optimizer.built
         for name, variable in model.updater.saved_variables().items():
@@ -175,7 +195,7 @@ def get_config(model: Any) -> dict[str, Any]:
         if address := decoding[field]:
             decoding[field] = _FileName(_file_name(address))
             decoding[field].address = address
-    config = {"format_version": FORMAT_VERSION, "stored_decoding": decoding}
+    config = {"format_version": _version_of(model), "stored_decoding": decoding}
     for name, value in model._arguments.values.items():
         if name not in ("dtype", "decoding", "beam_size"):
             try:
@@ -214,9 +234,12 @@ def describe_unknown_class(stored: Mapping[str, Any]) -> str:
 
 
 def get_build_config(model: Any) -> dict[str, Any]:
+    by_adapters = set(map(id, model._adapters.frozen_norms if model._adapters else ()))
+    layers = keras_private.layers_by_key(model).items()
     return {
         "inputs": {name: [spec.shape.as_list(), spec.dtype.name] for name, spec in model.input_specs.items()},
-        "frozen": [key for key, layer in keras_private.layers_by_key(model).items() if not layer.trainable],
+        "frozen": [key for key, layer in layers if not layer.trainable and id(layer) not in by_adapters],
+        **({"lora": adapters} if (adapters := _stored_adapters(model)) else {}),
     }
 
 
@@ -225,6 +248,8 @@ def build_from_config(model: Any, config: Mapping[str, Any]) -> None:
     for key, layer in keras_private.layers_by_key(model).items():
         if layer.trainable == (key in config["frozen"]):
             layer.trainable = not layer.trainable
+    if "lora" in config:
+        model._add_adapters(config["lora"])
 
 
 def get_compile_config(model: Any) -> dict[str, Any]:
@@ -247,6 +272,7 @@ def get_compile_config(model: Any) -> dict[str, Any]:
             "accumulate_steps": model.updater.accumulate_steps,
             "steps_per_execution": model.steps_per_execution,
             "jit_compile": model.jit_compile,
+            **({"recompute_activations": True} if steps.recomputes else {}),
         },
     }
 

@@ -39,6 +39,7 @@ class Steps:
         self.model = model
         self.host, self.metrics, self.unalignable = Host(), MetricCollection(), UnalignableClips()
         self.jit_compile: bool | str = False
+        self.recomputes = False  # activations, in the backward pass
         self.logs_each_batch = True  # whether a callback of the current `fit` looks at them
         self._updater: Updater | None = None
         self._runners: dict[str, tuple[Any, StepRunner]] = {}  # each beside what it was traced for
@@ -73,8 +74,12 @@ class Steps:
         """The weights that a forward pass may change by itself, such as BatchNorm's moving statistics."""
         layers = keras_private.layers_by_key(self.model).values()
         frozen = {id(weight) for layer in layers if not layer.trainable for weight in layer.weights}
+        frozen.update(map(id, self.model._adapters.frozen if self.model._adapters else ()))
         candidates = self.model.non_trainable_weights
         return [weight for weight in candidates if id(weight) not in frozen and "float" in weight.dtype]
+
+    def forget_traces(self) -> None:
+        self._runners.clear()
 
     # XLA
 
@@ -93,7 +98,7 @@ class Steps:
         if mode == "step":
             return 'jit_compile="step" needs one device or a TPU. On several replicas use jit_compile=True.'
         layers = keras_private.layers_by_key(self.model).values() if mode is True else ()
-        if any(isinstance(layer, MaskedBatchNorm) and layer.trainable for layer in layers):
+        if any(isinstance(layer, MaskedBatchNorm) and layer.uses_batch_statistics for layer in layers):
             return "Replicas cannot share BatchNorm's statistics under jit_compile. Use norm: layer."
         return None
 

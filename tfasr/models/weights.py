@@ -14,6 +14,7 @@ import numpy as np
 from tfasr import storage
 from tfasr.errors import ModelError
 from tfasr.keras_private import layers_by_key
+from tfasr.models import frozen_files
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +62,15 @@ def groups_of(model: keras.Model) -> Groups:
 
 
 def read_groups(path: storage.PathLike) -> Groups:
-    """The arrays in a `.keras` or `.weights.h5` file."""
+    """The arrays in a `.keras` or `.weights.h5` file. A small checkpoint's are completed with the frozen ones."""
+    groups = _read_file(path)
+    if (checksum := groups.get("", {}).get(frozen_files.CHECKSUM)) is not None:
+        for key, arrays in _read_file(frozen_files.find_frozen(path, int(checksum))).items():
+            groups[key] = arrays | groups.get(key, {})
+    return groups
+
+
+def _read_file(path: storage.PathLike) -> Groups:
     groups: Groups = {}
 
     def collect(name: str, node: Any) -> None:
@@ -90,7 +99,9 @@ def assign_groups(model: keras.Model, groups: Groups, *, source: str, strict: bo
     for key, layer in layers.items():
         for slot, variable in _weights_of(layer).items():
             name, values = _name(key, slot, variable), groups.get(key, {}).get(slot)
-            if values is None:
+            if values is None and variable.name.startswith("lora_kernel"):  # an ordinary model's file
+                plan.append((variable, variable.numpy() * (variable.name == "lora_kernel_a")))
+            elif values is None:
                 report.missing.append(name)
             elif values.shape != tuple(variable.shape):
                 report.misshapen.append(f"{name} is {list(variable.shape)} here but {list(values.shape)} there")

@@ -114,7 +114,7 @@ def _encoder_settings(config: _Config) -> dict[str, Any]:
         "kernel_size": config.conv_kernel_size,
         "feed_forward_ratio": config.intermediate_size / config.hidden_size,
         "dropout": config.dropout,
-        "norm": "batch",
+        "norm": "frozen_batch",  # the few clips of a fine-tuning batch would give poor statistics
         "subsampling": {
             "factor": config.subsampling_factor,
             "channels": config.subsampling_conv_channels,
@@ -202,7 +202,7 @@ def _copy_block(weights: Weights, key: str, block: Any, config: _Config) -> None
     names = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
     for weight, name in zip(norm.weights, names, strict=True):
         weight.assign(weights.read(f"{key}.conv.norm.{name}", weight.shape))
-    # With a low count, the first training steps would replace the imported statistics.
+    # With a low count, the first steps with `norm: batch` would replace the imported statistics.
     norm.batches.assign(max(norm.batches.numpy(), 1 / (1 - norm.momentum)))
 
 

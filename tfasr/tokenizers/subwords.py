@@ -16,15 +16,18 @@ MOST_SENTENCES = 100_000  # an even sample of a larger corpus gives the same pie
 
 @register("sentencepiece")
 class SentencePieceTokenizer(Tokenizer):
-    """Wraps a serialized SentencePiece model whose id 0 is a control piece, which serves as the blank."""
+    """Wraps a serialized SentencePiece model. A control piece at id 0 is the blank. Without one, all ids move up."""
 
     def __init__(self, model: bytes, *, normalization: Sequence[str] = ()) -> None:
         self.model = model
-        self._processor = sentencepiece.SentencePieceProcessor(model_proto=model)
-        if not self._processor.is_control(0):
-            raise ModelError("Id 0 of this SentencePiece model is not free for the blank. Train it with pad_id=0.")
+        self._processor = sentencepiece.SentencePieceProcessor()
+        try:
+            self._processor.load_from_serialized_proto(model)
+        except (RuntimeError, OSError) as error:
+            raise ModelError("This is not a SentencePiece model. Give the .model file, not its .vocab.") from error
+        self._shift = 0 if self._processor.is_control(0) else 1
         pieces = [self._surface(index) for index in range(self._processor.get_piece_size())]
-        super().__init__(pieces, self._processor.unk_id(), normalization)
+        super().__init__([b""] * self._shift + pieces, self._processor.unk_id() + self._shift, normalization)
 
     @classmethod
     def train(
@@ -84,7 +87,7 @@ class SentencePieceTokenizer(Tokenizer):
         return cls(model.getvalue(), normalization=normalization)
 
     def encode(self, text: str) -> list[int]:
-        return self._processor.encode(self.normalize(text))
+        return [index + self._shift for index in self._processor.encode(self.normalize(text))]
 
     def _surface(self, index: int) -> bytes:
         piece = self._processor.id_to_piece(index)

@@ -1,6 +1,8 @@
 """From a recipe's settings to a tokenizer, a model and an optimizer."""
 
+import gc
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -13,12 +15,14 @@ from tfasr.config.model import DEFAULT_MODEL, model_settings
 from tfasr.config.recipe import Recipe, TokenizerSection, differences
 from tfasr.config.settings import Settings
 from tfasr.corpora import Manifest
-from tfasr.errors import ConfigError, without_secrets
+from tfasr.corpora.mixing import read_corpora
+from tfasr.errors import ConfigError, ModelError, excerpt, without_secrets
 from tfasr.loading import load, pretrained
-from tfasr.models import BaseModel, SpeechModel, saving
+from tfasr.models import BaseModel, SpeechModel, lora, saving
 from tfasr.models.engine import LiveEngine
 from tfasr.models.precision import precision_scope
-from tfasr.tokenizers import Tokenizer
+from tfasr.tokenizers import ExtendedTokenizer, SentencePieceTokenizer, Tokenizer
+from tfasr.tokenizers.extended import with_normalization
 from tfasr.training import checkpoint_files
 from tfasr.training.transfer import copy_weights
 
@@ -41,30 +45,45 @@ _KERAS_OWN = {
 
 def build_model(recipe: Recipe, train: Manifest | None = None) -> BaseModel:
     """The model as a new run starts with it: built, with a tokenizer of `data.train`, and not compiled."""
-    start, tokenizer = recipe.model.init_from, None
-    if recipe.tokenizer or not start:
-        tokenizer = _make_tokenizer(recipe.tokenizer or TokenizerSection(), train or Manifest.read(recipe.data.train))
+    start, section, tokenizer = recipe.model.init_from, recipe.tokenizer or TokenizerSection(), None
+    keeps_vocabulary = bool(start) and (section.extend or not recipe.tokenizer)
+
+    def texts() -> list[str]:
+        return (train or read_corpora(recipe.data.train)).texts
+
+    if not keeps_vocabulary:
+        tokenizer = _make_tokenizer(section, texts)
     keras.utils.set_random_seed(recipe.seed)
     is_pretrained = bool(start and pretrained.is_pretrained(start))
     if start and is_pretrained:  # it may have no vocabulary of its own, as XLS-R has not
         source: BaseModel | None = pretrained.load_pretrained(start, tokenizer=tokenizer)
     else:
         source = load(start) if start else None
+    if source:
+        source.merge_lora()
+        if keeps_vocabulary:
+            tokenizer = _extended(source.tokenizer, section, texts()) if section.extend else source.tokenizer
     chosen = recipe.model.resolve(source and settings_of(source))
     arguments = given_keywords(chosen)
     if "heads" in arguments:
         arguments["heads"] = {name: _seeded(head, recipe.seed) for name, head in chosen.heads if head}
     with precision_scope(recipe.training.precision):
-        model = registry.find("model", chosen.type)(tokenizer or source.tokenizer, **arguments)  # type: ignore[union-attr]
+        model = registry.find("model", chosen.type)(tokenizer, **arguments)
         model.make()
+    untrained: list[str] = []
     if source:
         if source.sample_rate != model.sample_rate:
             raise ConfigError(
                 f"model.sample_rate is {model.sample_rate}, but model.init_from was trained at {source.sample_rate}. "
                 "Set it to null: the audio is resampled as it is read."
             )
-        copy_weights(source, model, encoder_only=is_pretrained and recipe.tokenizer is not None)
+        report = copy_weights(source, model, encoder_only=is_pretrained and not keeps_vocabulary)
+        untrained = [line.split(" ")[0].rpartition("/")[0] for line in report.missing + report.misshapen]
         _inherit_decoding(model, source)
+        del source
+        gc.collect()  # a model refers to itself, and would hold its gigabytes until Python's next full collection
+    if recipe.model.lora:  # an adapter cannot stand in for weights that were never trained
+        model._add_adapters(lora.choose_layers(model, recipe.model.lora, also_train=untrained))
     return model
 
 
@@ -85,9 +104,23 @@ def _seeded(head: Settings, seed: int) -> dict[str, Any]:
     return head.to_dict() | ({"noise_seed": seed} if unset else {})
 
 
-def _make_tokenizer(section: TokenizerSection, train: Manifest) -> Tokenizer:
+def _extended(tokenizer: Tokenizer, section: TokenizerSection, texts: list[str]) -> Tokenizer:
+    kept = with_normalization(tokenizer, section.normalization or tokenizer.normalization)
+    extended = ExtendedTokenizer.extend(kept, texts)
+    added = b"".join(extended.piece_bytes[kept.vocab_size :]).decode()
+    logger.info("Added %d characters to the vocabulary%s", len(added), f": {excerpt(added)}." if added else ".")
+    return extended
+
+
+def _make_tokenizer(section: TokenizerSection, texts: Callable[[], list[str]]) -> Tokenizer:
+    if section.path and section.type == "sentencepiece":
+        model = storage.read_bytes(section.path)
+        try:
+            return SentencePieceTokenizer(model, normalization=section.normalization)
+        except ModelError as error:
+            raise ConfigError(f"tokenizer.path, {section.path}: {error}") from error
     cls, keywords = registry.find("tokenizer", section.type), given_keywords(section.resolve())
-    return cls.train(train.texts, **keywords) if hasattr(cls, "train") else cls(**keywords)
+    return cls.train(texts(), **keywords) if hasattr(cls, "train") else cls(**keywords)
 
 
 def _inherit_decoding(model: BaseModel, source: BaseModel) -> None:
@@ -121,13 +154,15 @@ def set_decoding(model: BaseModel, recipe: Recipe, manifest: Manifest) -> None:
 
 def resumed_model(recipe: Recipe, checkpoint: storage.PathLike) -> BaseModel:
     """The checkpoint's model without its weights, once it is clear that the recipe still describes it."""
-    state, config = checkpoint_files.read_state(checkpoint)
+    state, description = checkpoint_files.read_state(checkpoint)
     if (stored := state["parts"].get("StoredRecipe")) is None:
         raise ConfigError(f"{checkpoint} was not written by a recipe. To start from its weights, use model.init_from.")
     before = Recipe.parse(stored, source=str(checkpoint))
     with precision_scope(recipe.training.precision):
-        model = registry.find("model", before.model.type or DEFAULT_MODEL).from_config(config)
+        model = registry.find("model", before.model.type or DEFAULT_MODEL).from_config(description["config"])
         model.make()
+    if adapters := description.get("build_config", {}).get("lora"):
+        model._add_adapters(adapters)
     changes = differences(written_out(before, model), written_out(recipe, model))
     lines = {key: f"{key}: {old} -> {new}" for key, (old, new) in changes.items()}
     fixed = [line for key, line in lines.items() if f"{key}.".startswith(tuple(f"{name}." for name in _FIXED_KEYS))]
@@ -151,7 +186,8 @@ def resumed_model(recipe: Recipe, checkpoint: storage.PathLike) -> BaseModel:
 def written_out(recipe: Recipe, model: BaseModel) -> dict[str, Any]:
     """The recipe with its model written out, so that a run's own config.yaml equals the recipe that it came from."""
     chosen = recipe.model.resolve(settings_of(model) if recipe.model.init_from else None).to_dict()
-    return without_secrets({**recipe.resolved(), "model": {"init_from": recipe.model.init_from, **chosen}})
+    adapters = {"lora": recipe.model.lora.to_dict()} if recipe.model.lora else {}
+    return without_secrets({**recipe.resolved(), "model": {"init_from": recipe.model.init_from, **adapters, **chosen}})
 
 
 def has_groups(training: settings.TrainingSettings) -> bool:

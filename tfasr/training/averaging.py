@@ -86,10 +86,12 @@ def average(paths: Sequence[storage.PathLike], *, decay: float | None = None) ->
     if decay is not None and not 0 < decay <= 1:
         raise ConfigError(f"The decay must be above 0 and at most 1, not {decay}.")
     model = load(paths[0])
+    model.merge_lora()  # the mean of the factors is not that of their products
     floats = [weight for weight in model.weights if "float" in weight.dtype]
     means = [weight.numpy().astype(np.float64) for weight in floats]
     for count, path in enumerate(paths[1:], 2):
         other = load(path)
+        other.merge_lora()
         if other.tokenizer != model.tokenizer:
             raise ModelError(f"{path} has another vocabulary than {paths[0]}. Average checkpoints of one run.")
         weights.assign_groups(model, weights.groups_of(other), source=str(path), strict=True)
@@ -100,8 +102,10 @@ def average(paths: Sequence[storage.PathLike], *, decay: float | None = None) ->
 
 
 def batch_norms(model: BaseModel) -> list[keras.layers.Layer]:
+    """Those whose statistics follow the training data."""
     kinds = (MaskedBatchNorm, keras.layers.BatchNormalization)
-    return [layer for layer in layers_by_key(model).values() if isinstance(layer, kinds) and layer.trainable]
+    norms = [layer for layer in layers_by_key(model).values() if isinstance(layer, kinds)]
+    return [layer for layer in norms if getattr(layer, "uses_batch_statistics", layer.trainable)]
 
 
 def refresh_statistics(model: BaseModel, dataset: Iterable[Any], *, max_batches: int | None = None) -> None:

@@ -110,7 +110,7 @@ def append_state(local_path: str, state: dict[str, Any]) -> None:
 
 
 def read_state(path: storage.PathLike) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The run's state and the model's stored config, once the whole file has passed its checksums."""
+    """The run's state and the model's stored description, once the whole file has passed its checksums."""
     with _opened(path) as archive:
         if damaged := archive.testzip():
             raise zipfile.BadZipFile(f"{damaged} fails its checksum")
@@ -119,7 +119,7 @@ def read_state(path: storage.PathLike) -> tuple[dict[str, Any], dict[str, Any]]:
         state = json.loads(
             archive.read(_STATE), object_hook=lambda x: arrays[x["__array__"]] if "__array__" in x else x
         )
-        return state, json.loads(archive.read("config.json"))["config"]
+        return state, json.loads(archive.read("config.json"))
 
 
 def _state_without_arrays(archive: zipfile.ZipFile, path: storage.PathLike) -> dict[str, Any]:

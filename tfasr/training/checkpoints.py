@@ -13,7 +13,7 @@ from typing import Any
 
 from tfasr import storage
 from tfasr.errors import ConfigError, ModelError, TfasrError
-from tfasr.models import BaseModel, weights, workers
+from tfasr.models import BaseModel, frozen_files, weights, workers
 from tfasr.models.callbacks import StepWatch
 from tfasr.training import checkpoint_files as files
 from tfasr.training.state import Position, RunState
@@ -32,6 +32,9 @@ class Interrupted(TfasrError):
 
 class Checkpoints(Monitor):
     """Writes `checkpoints/step-N.keras`, `last.keras` and, by `monitor`, `best.keras` under `run_dir`. List it last.
+
+    With adapters, `best.keras` is merged, and the others hold only the weights that change. The rest are written once,
+    to `frozen-CHECKSUM.weights.h5`.
 
     Args:
         run_dir: A folder or URL.
@@ -66,6 +69,7 @@ class Checkpoints(Monitor):
         self._has_new_best = self._scores_dropped = False
         self._signal = 0
         self._restored_folder: str | None = None
+        self._frozen_checksum: int | None = None
 
     @property
     def position(self) -> Position:
@@ -113,6 +117,7 @@ class Checkpoints(Monitor):
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._saved_time, self._watch, self._signal = time.monotonic(), StepWatch(self.model, self.every_steps), 0
+        self._frozen_checksum = None
         for name, state in self.state.part_states().items():
             try:
                 files.encode(state)
@@ -151,7 +156,20 @@ class Checkpoints(Monitor):
 
     def on_train_end(self, logs: Any = None) -> None:
         # Early stopping may just have put back the best weights.
-        self.model.save(storage.join(self.run_dir, "last.keras"))
+        self._save_model(storage.join(self.run_dir, "last.keras"))
+
+    def set_baseline(self, score: float) -> None:
+        """Makes the model `best.keras` before its first step, with no checkpoint, since it has nothing to resume."""
+        self.on_score(score)
+        self._has_new_best = False
+
+    def _save_model(self, path: str) -> None:
+        model = self.model
+        if not (model._adapters and workers.is_chief(model.distribute_strategy)):
+            return model.save(path)
+        self._frozen_checksum = self._frozen_checksum or frozen_files.save_frozen(model, self.run_dir)
+        with frozen_files.without_frozen(model, self._frozen_checksum):
+            return model.save(path)
 
     def on_score(self, score: float) -> None:
         if math.isfinite(score):
@@ -201,7 +219,7 @@ class Checkpoints(Monitor):
             return
         path = files.path_of(self.folder, step)
         with storage.staged(path) as staged:
-            model.save(staged)
+            self._save_model(staged)
             files.append_state(staged, state)
             with storage.staged(storage.join(self.run_dir, "last.keras")) as last:
                 shutil.copyfile(staged, last)

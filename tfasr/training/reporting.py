@@ -60,11 +60,11 @@ class Progress(keras.callbacks.Callback):
         if self._watch.is_due():
             self._log_speed()
         if scores := _validation_scores(logs):
-            logger.info("step %d: %s", self.model.step, _formatted(scores))
+            logger.info("step %d: %s", self.model.step, format_scores(scores))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         shown = {name: value for name, value in logs.items() if not name.endswith("step_loss")}
-        logger.info("epoch %d, step %d: %s", epoch + 1, self.model.step, _formatted(shown))
+        logger.info("epoch %d, step %d: %s", epoch + 1, self.model.step, format_scores(shown))
 
     def _log_speed(self) -> None:
         for losses in tf.convert_to_tensor(self._unread_losses, tf.float32).numpy():
@@ -77,7 +77,7 @@ class Progress(keras.callbacks.Callback):
         logger.info(
             "step %d: %s, %.0f s of audio a second, %.0f%% reading, %.0f%% computing",
             self.model.step,
-            _formatted({"loss": self._loss, **learning_rates(self.model.optimizer)}),
+            format_scores({"loss": self._loss, **learning_rates(self.model.optimizer)}),
             audio / self._busy_seconds,
             reading,
             100 - reading,
@@ -96,18 +96,20 @@ class History(keras.callbacks.Callback):
         super().__init__()
         self.path = path
         self.rows: list[dict[str, Any]] = []
+        self._epoch = 0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch + 1
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if _validation_scores(logs):
-            self._add(logs)
+            self.add_row(logs)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._add(logs)
+        self.add_row(logs)
 
-    def _add(self, logs: dict[str, Any]) -> None:
+    def add_row(self, logs: dict[str, Any]) -> None:
+        """Adds these scores at the current step."""
         numbers = {**logs, **learning_rates(self.model.optimizer)}
         row = {name: float(value) if math.isfinite(value) else None for name, value in numbers.items()}
         self.rows.append(
@@ -162,11 +164,11 @@ class TensorBoard(keras.callbacks.Callback):
         if self._watch.is_due():
             fill_logs(self.model, logs)
             self._write_training(logs)
-        self._write_validation(logs)
+        self.write_validation(logs)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._write_training(logs)
-        self._write_validation(logs)
+        self.write_validation(logs)
         self._writer.flush()
 
     def on_train_end(self, logs: Any = None) -> None:
@@ -191,7 +193,8 @@ class TensorBoard(keras.callbacks.Callback):
         }
         self._write_numbers({f"train/{name}": value for name, value in numbers.items()})
 
-    def _write_validation(self, logs: dict[str, Any]) -> None:
+    def write_validation(self, logs: dict[str, Any]) -> None:
+        """Writes the validation scores among `logs`, and sample transcripts."""
         if not (scores := _validation_scores(logs)):
             return
         numbers = {f"validation/{name.removeprefix('val_')}": score for name, score in scores.items()}
@@ -215,5 +218,5 @@ class TensorBoard(keras.callbacks.Callback):
         self._profiling = wanted
 
 
-def _formatted(numbers: dict[str, Any]) -> str:
+def format_scores(numbers: dict[str, Any]) -> str:
     return ", ".join(f"{name} {float(value):.4g}" for name, value in numbers.items())

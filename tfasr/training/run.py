@@ -5,6 +5,7 @@ import contextlib
 import gc
 import hashlib
 import logging
+import math
 import os
 import traceback
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ import tensorflow as tf
 from tfasr import metrics, storage
 from tfasr.config.recipe import Recipe, read_recipe
 from tfasr.corpora import Manifest
+from tfasr.corpora.mixing import read_corpora
 from tfasr.data import Batches
 from tfasr.errors import ConfigError, TfasrError, without_secrets
 from tfasr.models import BaseModel, workers
@@ -23,6 +25,7 @@ from tfasr.models.callbacks import Health, Validation, check_callbacks, check_sc
 from tfasr.optimization.update import strategy_scope
 from tfasr.training import assembly, checkpoint_files, resuming
 from tfasr.training.averaging import MovingAverage
+from tfasr.training.baseline import Baseline
 from tfasr.training.checkpoints import Checkpoints, Interrupted
 from tfasr.training.devices import describe_devices, make_strategy, warn_of_unusable_gpu
 from tfasr.training.reporting import History, Progress, TensorBoard
@@ -68,7 +71,7 @@ def train(
     """
     recipe = recipe if isinstance(recipe, Recipe) else read_recipe(recipe, overrides)
     strategy = make_strategy(recipe.training)
-    manifest = Manifest.read(recipe.data.train)
+    manifest = read_corpora(recipe.data.train)
     chief = workers.is_chief(strategy)
     with (
         _quiet_unless(chief),
@@ -88,8 +91,7 @@ def train(
         with strategy_scope(strategy):
             _compile(model, recipe, last_step)
         held_out = _validation_sets(model, recipe)
-        own, saver, board = _callbacks(model, recipe, held_out, folder, last_step)
-        callbacks = [*own, *callbacks, saver, board, folder]
+        callbacks, saver, board = _callbacks(model, recipe, held_out, folder, last_step, callbacks)
         check_callbacks(model, callbacks, validates=False)
         logger.info(
             "%s parameters, %d tokens, %d replica(s). %d clips, %.2f hours, %d batches an epoch.",
@@ -100,6 +102,9 @@ def train(
             batches.seconds[: len(batches.utterances)].sum() / 3600,
             len(batches),
         )
+        if model._adapters:
+            trained = sum(math.prod(weight.shape) for weight in model.trainable_weights)
+            logger.info("With LoRA, %s of them train.", f"{trained:,}")
         if checkpoint:
             saver.restore(model, checkpoint)
         first_step = model.step
@@ -172,7 +177,10 @@ def _compile(model: BaseModel, recipe: Recipe, last_step: int | None) -> None:
     training = recipe.training
     width: Any = getattr(getattr(model, "encoder", None), "width", None)
     optimizer = assembly.build_optimizer(training, width=width, last_step=last_step)
-    model.compile(optimizer, jit_compile=training.jit_compile, accumulate_steps=training.accumulate_steps)
+    options: dict[str, Any] = {"jit_compile": training.jit_compile, "accumulate_steps": training.accumulate_steps}
+    if training.recompute_activations:  # a subclass's own `compile` need not know this keyword
+        options["recompute_activations"] = True
+    model.compile(optimizer, **options)
     model.add_metric(metrics.StepLoss())
     model.add_metric(metrics.WER(), training=training.training_wer)
     model.add_metric(metrics.CER(), training=False)
@@ -201,9 +209,14 @@ def _scored_on(monitor: str, held_out: dict[str, Batches], max_batches: int | No
 
 
 def _callbacks(
-    model: BaseModel, recipe: Recipe, held_out: dict[str, Batches], folder: RunFolder, last_step: int | None
+    model: BaseModel,
+    recipe: Recipe,
+    held_out: dict[str, Batches],
+    folder: RunFolder,
+    last_step: int | None,
+    of_user: Sequence[keras.callbacks.Callback],
 ) -> tuple[list[keras.callbacks.Callback], Checkpoints, TensorBoard]:
-    """The callbacks that come before the user's, in their order, and the two that come after."""
+    """All callbacks in their order, and the two that the run itself speaks to."""
     training, max_batches = recipe.training, recipe.training.validation.max_batches
     sets = {
         name: data.spread(tf.data.Dataset.range(min(len(data), max_batches or len(data))), model.distribute_strategy)
@@ -219,14 +232,14 @@ def _callbacks(
         "scored_on": _scored_on(monitor, held_out, max_batches),
         "using": using,
     }
-    stopping = training.early_stopping
+    stopping, history = training.early_stopping, History(storage.join(recipe.run_dir, "history.jsonl"))
     candidates = [
         Limits(steps=training.steps, minutes=training.minutes),
         ema,
         validation if sets else None,
         Progress(every_steps=training.log.every_steps, smoothing=training.log.smoothing),
         Health(last_step),
-        History(storage.join(recipe.run_dir, "history.jsonl")),
+        history,
         EarlyStopping(**watched, **stopping.model_dump()) if stopping else None,
     ]
     callbacks = [callback for callback in candidates if callback is not None]
@@ -241,7 +254,8 @@ def _callbacks(
         profile_steps=training.log.profile_steps,
         best_score=lambda: saver.best_score,
     )
-    return callbacks, saver, board
+    baseline = [Baseline(validation, saver, history, board)] if recipe.model.init_from and sets else []
+    return [*callbacks, *of_user, saver, board, *baseline, folder], saver, board
 
 
 @contextlib.contextmanager

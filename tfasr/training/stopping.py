@@ -10,7 +10,9 @@ from typing import Any
 import keras
 
 from tfasr.errors import ConfigError
+from tfasr.models.lora import changing_weights
 from tfasr.models.workers import on_any_worker
+from tfasr.training.state import assign, values_of
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +84,7 @@ class EarlyStopping(Monitor):
             self.best, self.best_weights = score, []
             if self.restore_best_weights:
                 with self.using():
-                    self.best_weights = self.model.get_weights()
+                    self.best_weights = values_of(changing_weights(self.model))
             if self._beats(score, self.baseline):
                 self.waited = 0
         self._stop_if_due()
@@ -90,7 +92,7 @@ class EarlyStopping(Monitor):
     def on_train_end(self, logs: Any = None) -> None:
         if self.restore_best_weights and self.best_weights:
             logger.info("Restoring the weights that scored %s %.4g.", self.monitor, self.best)
-            self.model.set_weights(self.best_weights)
+            assign(changing_weights(self.model), self.best_weights)
 
     def _beats(self, score: float, other: float | None) -> bool:
         return other is None or self.sign * (other - score) > self.min_delta

@@ -8,7 +8,9 @@ import tensorflow as tf
 
 from tfasr.data import Batches
 from tfasr.errors import DataError
+from tfasr.keras_private import seed_states
 from tfasr.models import BaseModel
+from tfasr.models.lora import changing_weights
 from tfasr.models.runner import plain_data_errors
 from tfasr.training.state import assign, values_of
 
@@ -41,7 +43,7 @@ def try_costliest(model: BaseModel, batches: Batches, *, training: bool = True, 
 def _restoring_variables(model: BaseModel) -> Iterator[None]:
     updater = model.updater
     updater.build(model.trainable_weights)
-    variables = [*model.variables, *updater.optimizer.variables, *updater.variables]
+    variables = [*changing_weights(model), *seed_states(model), *updater.optimizer.variables, *updater.variables]
     values = values_of(variables)
     yield
     assign(variables, values)

@@ -29,10 +29,13 @@
 
   function tableRow(row) {
     const numbers = [row.seconds.toFixed(1), row.errors, `${(100 * row.wer).toFixed(0)}%`];
+    if ("change" in row) numbers.push(row.change > 0 ? `+${row.change}` : row.change);
+    const label = element("span", ["before: "], { className: "note" });
+    const before = row.before ? [element("div", [label, ...alignment(row.before)], { className: "before" })] : [];
     return element("tr", [
-      ...[row.id, row.speaker].map((text) => element("td", [text], { title: text })),
+      ...[row.id, row.speaker].map((text) => element("td", [element("div", [text])], { title: text, className: "name" })),
       ...numbers.map((text) => element("td", [text], { className: "number" })),
-      element("td", alignment(row.words), { className: "alignment", dir: "auto" }),
+      element("td", [...alignment(row.words), ...before], { className: "alignment", dir: "auto" }),
       element("td", row.audio ? [element("audio", [], { controls: true, src: row.audio })] : []),
     ]);
   }
@@ -49,7 +52,7 @@
   function filter() {
     const wanted = fold(byId("search").value.trim());
     const onlyErrors = byId("only-errors").checked;
-    shown = rows.filter((row) => row.searchable.includes(wanted) && (row.errors || !onlyErrors));
+    shown = rows.filter((row) => row.searchable.includes(wanted) && (row.errors || row.change || !onlyErrors));
     draw(0);
   }
 

@@ -1,0 +1,1 @@
+"""From raw recordings to training clips, with a model's help."""
