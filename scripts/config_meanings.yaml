@@ -13,6 +13,13 @@ model:
     preset: a [preset](models.md#presets), whose settings `encoder` changes
     init_from: anything that `tfasr.load` takes. Its settings, tokenizer and decoding carry over unless the recipe gives others
     sample_rate: in Hz; that of `init_from`, or else 16000
+model.lora:
+  about: Freezes the model, and trains [low-rank adapters](adapting.md#lora).
+  keys:
+    rank: of each adapter
+    alpha: the adapters are scaled by `alpha / rank`, and by default by 1
+    layers: parts of the names of the layers to adapt; by default every dense layer that is not frozen
+    train: parts of the names of the layers that train in full
 model.encoder (conformer):
   about: The default type. These are also the keywords of `SpeechModel.from_preset`.
   keys:
@@ -22,7 +29,8 @@ model.encoder (conformer):
     kernel_size: of the depthwise convolution
     feed_forward_ratio: the feed-forward modules' width over the block's
     dropout: rounded to 1/256
-    norm: of the convolution module; `batch` is BatchNorm over the real frames of all replicas
+    norm: of the convolution module; `batch` is BatchNorm over the real frames of all replicas, and `frozen_batch` keeps its statistics in training
+    frozen_blocks: freezes this many of the lowest blocks and the subsampling, which skips their backward pass
     strided_blocks: each, counted from 0, halves the frame rate and widens
     later_widths: the width after each strided block
     attention_group: neighbouring frames that attend as one, in the first stage
@@ -123,12 +131,14 @@ tokenizer:
     type: see [tokenizers](models.md#tokenizers)
     vocab_size: SentencePiece's ids, the blank included
     algorithm: SentencePiece's
+    extend: keeps the vocabulary and head of `model.init_from`, and [adds the missing characters](adapting.md#the-vocabulary)
+    path: an existing SentencePiece model, in place of a new one
     byte_fallback: SentencePiece spells unknown characters as bytes
     normalization: "[steps](scoring.md#normalization) applied to all text, and stored with the model"
 data:
   about: All but the first two are also keywords of `make_dataset`. See [batches](data.md).
   keys:
-    train: a [corpus](corpora.md)
+    train: a [corpus](corpora.md), or [several](data.md#several-corpora)
     validation: a corpus, or names to corpora. An empty one is reported and skipped
     batch_seconds: the most that a batch's rows times its longest clip may come to; 120 unless `batch_size` is given
     batch_size: the most clips in a batch
@@ -157,6 +167,7 @@ training:
     minutes: a limit, added up over restarts
     steps_per_epoch: by default one pass over the data, rounded up to a whole update. The data goes on across epochs
     accumulate_steps: batches in one update
+    recompute_activations: runs each encoder block again in the backward pass, which saves memory
     precision: weights stay float32, so `float16` and `bfloat16` mean the mixed ones
     jit_compile: compiles the gradient step with [XLA](distribution.md#xla)
     strategy: see [distribution](distribution.md)

@@ -27,7 +27,7 @@ MEMBERS = {
     "BaseModel": "__init__ make make_loss compile add_metric fit evaluate predict train_on_batch test_on_batch"
     " predict_on_batch gradient_step compute_loss train_step test_step predict_step recognize recognize_beam"
     " save save_weights load_weights export tokenizer sample_rate frame_seconds decoding beam_size named_metrics"
-    " use_loss_scale step skipped_steps unalignable_clips updater.gradients",
+    " enable_lora merge_lora use_loss_scale step skipped_steps unalignable_clips updater.gradients",
     "CharacterTokenizer": "train",
     "Decoded": "text tokens times end_times scores score n_best",
     "DecodingSettings": "__init__ replace",
@@ -214,6 +214,7 @@ class Key(NamedTuple):
 
 _TABLES = (
     "model",
+    "model.lora",
     "model.heads",
     "tokenizer",
     "data",

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 import types
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -26,6 +27,7 @@ from tfasr.language_models import train_ngram
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN_ELSEWHERE = ["deployment.md"]  # by tests/exporting/test_manual.py, with no tfasr to import
+TUTORIAL = ROOT / "docs/adapting.md"
 # These take minutes or need the network, and have tests of their own.
 PARSED_ONLY = re.compile(
     r"--import|demo|train|serve|data download|export|transcribe model.onnx|average runs/|benchmark .*--profile"
@@ -138,11 +140,25 @@ def test_commands_parse_and_the_quick_ones_run(page, workplace):
         while hasattr(command, "commands"):
             command = command.commands[rest.pop(0)]
         values = command.make_context(" ".join(arguments), rest).params
-        if arguments[0] == "train":
+        if arguments[0] == "train" and page != TUTORIAL:
             read_recipe(values["config"], values["overrides"] or ())
-        if not PARSED_ONLY.match(" ".join(arguments)):
+        if not (PARSED_ONLY.match(" ".join(arguments)) or page == TUTORIAL):
             result = CliRunner().invoke(app, arguments, input=bytes(8000), catch_exceptions=False)
             assert result.exit_code == 0, f"tfasr {shlex.join(arguments)}\n{result.output}"
+
+
+def test_the_tutorial_runs_from_raw_recordings_to_the_report(workplace):
+    """The tiny Parakeet has random weights and two blocks, so its own text is the transcript, and it is never sure."""
+    shutil.copy("talk.mp3", "lecture.mp3")
+    heard = tfasr.Recognizer("nvidia/parakeet-tdt-0.6b-v3").transcribe("lecture.mp3")
+    Path("lecture.srt").write_text(tfasr.format_transcript(heard, "srt"))
+    Path("calls.csv").write_text("path,text,speaker\n0.wav,a b,ana\n1.wav,cab,bo\n2.wav,c a,cy\n")
+    Path("adapt.yaml").write_text(blocks(TUTORIAL, "yaml")[0].replace("frozen_blocks: 16", "frozen_blocks: 1"))
+    for arguments in command_lines(TUTORIAL):
+        arguments = ["0" if argument == "0.9" else argument for argument in arguments]
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == 0, f"tfasr {shlex.join(arguments)}\n{result.output}"
+    assert "WER before" in Path("report.html").read_text() and Path("serving/2/saved_model.pb").exists()
 
 
 @on_pages(lambda page: True)

@@ -165,3 +165,19 @@ def test_misleading_scores_get_a_warning(ctc_model, exact, corpus, caplog):
     assert "every clip the same text" in warnings([exact[0]] * 2, "ab")
     assert "lower,punctuation the WER is 0.00%" in warnings(exact, punctuated)
     assert warnings(exact, punctuated, normalization=["lower"]) == warnings(exact, exact.texts) == ""
+
+
+def test_a_baseline_is_paired_by_id_and_shown_in_the_report(ctc_model, labelled_by, tmp_path):
+    corpus = labelled_by(ctc_model)
+    lines = [f"{row.id} {row.text} {'extra' * (at < 3)}" for at, row in enumerate(corpus)]
+    (before := tmp_path / "before.txt").write_text("\n".join(reversed(lines)))
+    result = evaluate(ctc_model, corpus, loss=False, baseline=before)
+    words = sum(len(row.text.split()) for row in corpus)
+    paired = result.summary()["baseline"]
+    assert (paired["wer"], paired["difference"]) == pytest.approx((3 / words, -3 / words))
+    assert paired["p_value"] == pytest.approx(2 / 2**3, abs=0.02)  # three equal changes all have one sign by chance
+    result.write_report(tmp_path / "page.html")
+    assert "now 3 better, 0 worse" in (tmp_path / "page.html").read_text()
+    before.write_text("\n".join(lines[1:]))
+    with pytest.raises(DataError, match="lacks 1 of the clips, such as clip0"):
+        evaluate(ctc_model, corpus, baseline=before)

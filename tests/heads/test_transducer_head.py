@@ -8,6 +8,7 @@ import tensorflow as tf
 from tests.losses.test_transducer import duration_paths
 from tfasr.config.decoding import DecodingSettings
 from tfasr.errors import ConfigError
+from tfasr.heads.prediction import NUMPY
 from tfasr.heads.transducer import TransducerHead, TransducerSettings
 
 WIDTH, VOCAB = 6, 5
@@ -240,3 +241,11 @@ def test_learns_to_transcribe(settings):
     for _ in range(200):
         update()
     np.testing.assert_equal(head.greedy(*batch[:2], DecodingSettings()).tokens.numpy(), labels)
+
+
+def test_a_large_matrix_in_strips_gives_the_plain_product():
+    random = np.random.default_rng(0)
+    matrix, rows = random.normal(size=(128, 8193)).astype(np.float32), random.normal(size=(3, 128)).astype(np.float32)
+    strips = NUMPY.matrix(matrix)
+    assert not isinstance(strips, np.ndarray)
+    np.testing.assert_allclose(rows @ strips, rows @ matrix, atol=1e-4)

@@ -30,6 +30,7 @@ class Ops(NamedTuple):
     """Lets one piece of code serve the graph's greedy decoder and the searches in NumPy."""
 
     read: Callable  # a Keras weight to an array
+    matrix: Callable  # a Keras weight to what stands on the right of `@`
     gather: Callable
     concat: Callable
     reshape: Callable
@@ -37,9 +38,29 @@ class Ops(NamedTuple):
     relu: Callable
 
 
-TENSORFLOW = Ops(tf.convert_to_tensor, tf.gather, tf.concat, tf.reshape, tf.tanh, tf.nn.relu)
+class _Strips:
+    """A large matrix as narrow strips. For the few rows of a beam, NumPy multiplies these twice as fast."""
+
+    __array_ufunc__ = None  # so that `array @ strips` comes here
+    WIDTH, LEAST_SIZE = 32, 1 << 20
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        whole = matrix.shape[1] // self.WIDTH * self.WIDTH
+        self._strips = matrix[:, :whole].reshape(len(matrix), -1, self.WIDTH).transpose(1, 0, 2).copy()
+        self._rest = matrix[:, whole:].copy()
+
+    def __rmatmul__(self, rows: np.ndarray) -> np.ndarray:
+        return np.hstack([(rows @ self._strips).transpose(1, 0, 2).reshape(len(rows), -1), rows @ self._rest])
+
+
+def _array(weight: Any) -> np.ndarray:
+    return np.asarray(tf.convert_to_tensor(weight))  # `.numpy()` would copy it
+
+
+TENSORFLOW = Ops(tf.convert_to_tensor, tf.convert_to_tensor, tf.gather, tf.concat, tf.reshape, tf.tanh, tf.nn.relu)
 NUMPY = Ops(
-    read=lambda weight: np.asarray(tf.convert_to_tensor(weight)),  # `.numpy()` would copy it
+    read=_array,
+    matrix=lambda weight: _Strips(array) if (array := _array(weight)).size >= _Strips.LEAST_SIZE else array,
     gather=lambda table, rows: table[rows],
     concat=np.concatenate,
     reshape=np.reshape,
@@ -128,7 +149,7 @@ class LstmPrediction(PredictionNetwork):
     def stepper(self, ops: Ops) -> Callable[[Any, Memory], tuple[Any, Memory]]:
         table, projection = ops.read(self.embedding.embeddings), ops.read(self.projection.kernel)
         cells = [lstm.cell for lstm in (self.lstm, *self.upper_lstms)]
-        layers = [[ops.read(weight) for weight in (cell.kernel, cell.recurrent_kernel, cell.bias)] for cell in cells]
+        layers = [(ops.matrix(cell.kernel), ops.matrix(cell.recurrent_kernel), ops.read(cell.bias)) for cell in cells]
         width = self.settings.prediction_width
 
         def sigmoid(values: Any) -> Any:

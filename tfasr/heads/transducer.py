@@ -235,7 +235,7 @@ class TransducerHead(Head):
         """A function from sums of a frame and a prediction to the logits of the tokens, and of any durations."""
         activation = getattr(ops, self.settings.joint_activation)
         layers = [self.joint, self.duration] if self.settings.durations else [self.joint]
-        weights = [(ops.read(layer.kernel), ops.read(layer.bias)) for layer in layers]
+        weights = [(ops.matrix(layer.kernel), ops.read(layer.bias)) for layer in layers]
 
         def join(sums: Any) -> tuple[Any, Any]:
             hidden = activation(sums)
