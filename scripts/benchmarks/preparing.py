@@ -47,7 +47,7 @@ def check_cuts(asr: tfasr.Recognizer, corpus: tfasr.Manifest, options: argparse.
     recordings = [row.load(RATE) for row in corpus]
     for seed in options.seeds:
         joined = join(recordings, seed)
-        *removed, added = np.random.default_rng(seed).choice(len(corpus), 3, replace=False)
+        *removed, added = np.random.default_rng(seed).choice(len(corpus), 3, replace=False).tolist()
         said = [corpus[index].text for index in joined.order]
         lines = [
             line for at, text in enumerate(said) for line in [WRONG_LINE] * (at == added) + [text] * (at not in removed)
@@ -61,7 +61,7 @@ def check_cuts(asr: tfasr.Recognizer, corpus: tfasr.Manifest, options: argparse.
         words = sum(len(clip.text.split()) for clip in cuts.clips) / transcribed
         seconds = sum(clip.duration for clip in cuts.clips) / np.diff(np.delete(spans, removed, 0)).sum()
         print(
-            f"  seed {seed}: {len(cuts.clips)} clips, {len(wrong)} wrong, {words:.1%} of the words, {seconds:.1%} of the time"
+            f"  seed {seed}: {len(cuts.clips)} clips, {len(wrong)} wrong; kept {words:.1%} by words, {seconds:.1%} by time"
         )
         for clip in wrong + cuts.dropped * options.verbose:
             print(f"    {clip.offset:.1f} s +{clip.duration:.1f}: {clip.text} | {clip.extra.get('heard', 'WRONG')}")
