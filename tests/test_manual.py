@@ -155,7 +155,7 @@ def test_the_tutorial_runs_from_raw_recordings_to_the_report(workplace):
     Path("calls.csv").write_text("path,text,speaker\n0.wav,a b,ana\n1.wav,cab,bo\n2.wav,c a,cy\n")
     Path("adapt.yaml").write_text(blocks(TUTORIAL, "yaml")[0].replace("frozen_blocks: 16", "frozen_blocks: 1"))
     for arguments in command_lines(TUTORIAL):
-        arguments = ["0" if argument == "0.9" else argument for argument in arguments]
+        arguments = ["0" if argument == "0.97" else argument for argument in arguments]
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert result.exit_code == 0, f"tfasr {shlex.join(arguments)}\n{result.output}"
     assert "WER before" in Path("report.html").read_text() and Path("serving/2/saved_model.pb").exists()

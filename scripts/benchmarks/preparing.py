@@ -61,7 +61,7 @@ def check_cuts(asr: tfasr.Recognizer, corpus: tfasr.Manifest, options: argparse.
         words = sum(len(clip.text.split()) for clip in cuts.clips) / transcribed
         seconds = sum(clip.duration for clip in cuts.clips) / np.diff(np.delete(spans, removed, 0)).sum()
         print(
-            f"  seed {seed}: {len(cuts.clips)} clips, {len(wrong)} wrong; kept {words:.1%} by words, {seconds:.1%} by time"
+            f"  seed {seed}: {len(cuts.clips)} clips, {len(wrong)} wrong; {words:.1%} of words, {seconds:.1%} of time"
         )
         for clip in wrong + cuts.dropped * options.verbose:
             print(f"    {clip.offset:.1f} s +{clip.duration:.1f}: {clip.text} | {clip.extra.get('heard', 'WRONG')}")

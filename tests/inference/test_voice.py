@@ -44,3 +44,11 @@ def test_a_quiet_reply_gets_a_window_of_its_own_even_after_a_short_pause(test_da
     middle = (len(loud) + len(pause) + len(reply) / 2) / RATE
     (window,) = (window for window in windows if window.start < middle < window.end)
     assert len(window.samples) >= len(reply) and np.abs(window.samples).max() == np.abs(reply).max()
+
+
+@pytest.mark.parametrize("noise", ["rumble", "music"])
+def test_a_moment_of_doubt_in_noise_gets_no_window(digits, noise):
+    samples, _, spans = join(digits, 1, gaps=(4, 5), noise=noise, snr=10)
+    windows = [window for window in cut_windows([samples], RATE, 20, overlap=True) if len(window.samples)]
+    empty = [w for w in windows if not any(w.start < span.stop / RATE and span.start / RATE < w.end for span in spans)]
+    assert len(empty) <= 3

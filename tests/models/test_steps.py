@@ -544,3 +544,14 @@ def test_a_users_own_train_step_draws_anew_on_each_replica(two_replicas):
         model.compile(SGD(0.0))
     first, second = model.runner("train").run(batch())
     assert not np.array_equal(first["drawn"], second["drawn"])
+
+
+def test_validation_normalizes_the_model_s_text_as_it_does_the_references():
+    class Shouting(Mine):
+        def recognize(self, inputs):
+            return tf.fill(tf.shape(inputs["audio_length"]), "A, B!")
+
+    model = mine(Shouting, tokenizer=tfasr.CharacterTokenizer.train(["abc"], normalization=["lower", "punctuation"]))
+    model.compile(metrics=[tfasr.metrics.WER()])
+    inputs, y_true = batch(rows=2)
+    assert model.test_on_batch(inputs, {**y_true, "text": tf.constant(["a b", "a c"])}, return_dict=True)["wer"] == 0.25

@@ -12,16 +12,18 @@ from tfasr.inference.voice import FRAME, FRAME_SECONDS, INAUDIBLE, VoiceDetector
 
 # Lengths in frames of 20 ms.
 _PAUSE = 40  # always ends a window
+_TURN_PAUSE, _PHRASE = 25, 100  # ends a window that holds a phrase, since the next may be another speaker's
 _SHORT_PAUSE = 15  # ends a window if the level changes across it, or if a live utterance has grown long
 _MARGIN = 15  # what is kept of a pause on either side
 _GAP = 10  # between two words
 _OVERLAP = 100  # heard by both windows on either side of a cut that found no gap
 _LEVEL_CONTEXT = 100  # over which the levels before and after a pause are compared
 _LONG_UTTERANCE = 500
+_SHORT_WORD = 15
 _PIECE = 200  # is taken in at a time
 _LIVE_STEP = 5  # a live stream is looked at only at these steps, so the sizes of its pieces do not matter
 
-_POSSIBLE_VOICE, _CERTAIN_VOICE = 0.25, 0.98  # beeps in noise can reach 0.94
+_POSSIBLE_VOICE, _LIKELY_VOICE, _CERTAIN_VOICE = 0.25, 0.8, 0.98  # beeps in noise can reach 0.94
 # In decibels.
 _ABOVE_FLOOR, _BELOW_PEAK = 10.0, 25.0  # by loudness, a pause is near the noise floor and far below the speech
 _LEVEL_CHANGE = 10.0
@@ -128,7 +130,7 @@ class Cutter:
         if last:
             while len(self._frames) and (cut := self._next_cut(self._frames, ended=True)):
                 yield self._take(cut)
-            silent = not (len(self._frames) and self._speech(self._frames).any())
+            silent = not (len(self._frames) and self._speech(self._frames).any()) or self._is_blip(self._frames)
             yield _window(self._samples, self._start, self._rate, silent=silent)
             self._start, self._samples, self._seen = self._start + len(self._samples), self._samples[:0], 0
 
@@ -139,7 +141,8 @@ class Cutter:
         return None
 
     def _take(self, cut: _Cut) -> Window:
-        window = _window(self._samples[: cut.end * self._hop], self._start, self._rate, silent=cut.silent)
+        silent = cut.silent or self._is_blip(self._frames[: cut.end])
+        window = _window(self._samples[: cut.end * self._hop], self._start, self._rate, silent=silent)
         self._samples, self._frames = self._samples[cut.resume * self._hop :], self._frames[cut.resume :]
         self._start, self._seen = self._start + cut.resume * self._hop, max(self._seen - cut.resume, 0)
         return window
@@ -148,6 +151,11 @@ class Cutter:
         self._heard_voice = self._heard_voice or frames["voice"].max() >= _CERTAIN_VOICE
         voice = frames["voice"] >= _POSSIBLE_VOICE
         return voice if self._heard_voice else voice | ~_quiet(frames["level"])
+
+    def _is_blip(self, frames: np.ndarray) -> bool:
+        """Whether all of a window's voice is a moment of doubt in noise, which a model would make into a word."""
+        voice = frames["voice"]
+        return self._heard_voice and voice.max() < _LIKELY_VOICE and (voice >= _POSSIBLE_VOICE).sum() < _SHORT_WORD
 
     def _next_cut(self, frames: np.ndarray, *, ended: bool) -> _Cut | None:
         """At the first clear pause, or else at the best place. None if these frames may stay in one window."""
@@ -174,7 +182,7 @@ class Cutter:
     def _ends_window(self, levels: np.ndarray, first: int, last: int) -> bool:
         if not self._heard_voice and levels[:first].max() < levels.max() - _BELOW_PEAK:
             return False  # a breath alone in a window would be made into a word
-        if last - first >= self._pause:
+        if last - first >= self._pause or (not self._live and last - first >= _TURN_PAUSE and first >= _PHRASE):
             return True
         if last - first < _SHORT_PAUSE:
             return False

@@ -162,8 +162,13 @@ class Steps:
         self._check_on_host(inputs, y_true, y_pred.pop(_CHECKS))
         if self.metrics.needs_text(training=training):
             references, hypotheses = self._texts(inputs, y_true, y_pred)
+            if self.model.tokenizer.normalization:  # as the references were; a pretrained model writes otherwise
+                hypotheses = tf.ensure_shape(tf.numpy_function(self._normalized, [hypotheses], tf.string), [None])
             y_true, y_pred = {**y_true, "text": references}, {**y_pred, "text": hypotheses}
         self.metrics.update(y_true, y_pred, training=training, on_host=True)
+
+    def _normalized(self, texts: np.ndarray) -> np.ndarray:
+        return np.array([self.model.tokenizer.normalize(text).encode() for text in as_python_strings(texts)], object)
 
     def text_rows(self, inputs: Tensors, y_true: Tensors) -> tf.Tensor:
         def on_host(inputs: Tensors, y_true: Tensors, y_pred: Tensors) -> tf.Tensor:
