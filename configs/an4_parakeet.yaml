@@ -22,5 +22,4 @@ training:
   epochs: 1
   optimizer:
     schedule: {type: cosine, peak: 1e-3, warmup_steps: 10}
-  validation: {every_steps: 1000}
   log: {every_steps: 10}

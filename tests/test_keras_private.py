@@ -81,3 +81,10 @@ def test_keras_saves_no_optimizer_that_is_hidden(tmp_path):
     assert "optimizer" not in read_groups(tmp_path / "a.weights.h5")
     keras.Model.save_weights(model, tmp_path / "a.weights.h5")
     assert "optimizer" in read_groups(tmp_path / "a.weights.h5")
+
+
+def test_keras_asks_the_replaced_function_where_to_stage_weights(tmp_path, monkeypatch):
+    asked, model = [], mine()
+    monkeypatch.setattr(type(model), "count_params", lambda self: asked.append(self) or 10**9)
+    model.save(tmp_path / "large.keras")
+    assert asked and read_groups(tmp_path / "large.keras")["hidden"]["0"].shape == (80, 8)

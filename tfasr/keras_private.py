@@ -3,12 +3,16 @@
 import contextlib
 import functools
 import re
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras.src.backend.common import AutocastScope
+from keras.src.saving import saving_lib
+
+_SAVING = threading.RLock()
 
 
 class UnreadLogs(dict[str, Any]):
@@ -98,6 +102,18 @@ def replaced(layer: keras.layers.Layer, **attributes: Any) -> Iterator[None]:
 def hidden(model: keras.Model, *names: str) -> contextlib.AbstractContextManager[None]:
     """Inside, these attributes are None, so that Keras does not save them."""
     return replaced(model, **dict.fromkeys(names))
+
+
+@contextlib.contextmanager
+def weights_staged_on_disk() -> Iterator[None]:
+    """Inside, Keras writes a large model's weights through a file. If memory is free, it would hold them all there."""
+    with _SAVING:
+        is_memory_sufficient = saving_lib.is_memory_sufficient
+        saving_lib.is_memory_sufficient = lambda model: model.count_params() < 50_000_000
+        try:
+            yield
+        finally:
+            saving_lib.is_memory_sufficient = is_memory_sufficient
 
 
 def own_weights(layer: keras.layers.Layer) -> list[keras.Variable]:

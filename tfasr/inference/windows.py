@@ -12,7 +12,7 @@ from tfasr.inference.voice import FRAME, FRAME_SECONDS, INAUDIBLE, VoiceDetector
 
 # Lengths in frames of 20 ms.
 _PAUSE = 40  # always ends a window
-_TURN_PAUSE, _PHRASE = 25, 100  # ends a window that holds a phrase, since the next may be another speaker's
+_TURN_PAUSE, _PHRASE = 25, 250  # ends a window that holds a phrase, since the next may be another speaker's
 _SHORT_PAUSE = 15  # ends a window if the level changes across it, or if a live utterance has grown long
 _MARGIN = 15  # what is kept of a pause on either side
 _GAP = 10  # between two words

@@ -57,7 +57,7 @@ def staged(model: Any, path: storage.PathLike, suffix: str, overwrite: bool, inc
         raise StorageError(f"{path} exists already. Pass overwrite=True to replace it.")
     if not model.built:
         model.make()
-    with contextlib.ExitStack() as stack:
+    with keras_private.weights_staged_on_disk(), contextlib.ExitStack() as stack:
         if not include_optimizer:  # which Keras accepts and ignores
             stack.enter_context(keras_private.hidden(model, "optimizer", "compiled"))
             if model._adapters:
