@@ -99,7 +99,7 @@ class TokenizerSection(Settings):
     def _one_source(self) -> Self:
         if self.extend or (self.path and self.type == "sentencepiece"):
             own = "extend" if self.extend else "path"
-            if unused := sorted(self.model_dump(exclude_defaults=True).keys() - {own, "normalization"}):
+            if unused := sorted(self.model_dump(exclude_defaults=True).keys() - {own, "type", "normalization"}):
                 raise ValueError(f"'{own}' takes a vocabulary that exists, so '{unused[0]}' has no use. Remove one.")
         return self
 

@@ -105,7 +105,7 @@ def _open_folder(folder: str) -> TextFile:
         return open_text(storage.join(folder, main[0]))
     if rows := list(layouts.read_tree(folder)):
         return TextFile(folder, "a corpus", folder, rows=rows)
-    if files := parquet.files_in(folder):
+    if not [name for name in lists if not name.startswith("dataset_info")] and (files := parquet.files_in(folder)):
         return TextFile(folder, "a corpus", storage.parent(files[0]), rows=layouts.read_parquet(files))
     if len(lists) == 1 or (len(names) == 1 and storage.is_dir(storage.join(folder, names[0]))):
         return open_text(storage.join(folder, (lists or names)[0]))

@@ -16,7 +16,7 @@ import numpy as np
 
 from tfasr import audio, storage
 from tfasr.corpora import Utterance
-from tfasr.errors import ConfigError
+from tfasr.errors import ConfigError, DataError
 from tfasr.inference import Recognizer, Word
 from tfasr.inference.transcript import split_words
 from tfasr.inference.windows import find_pauses
@@ -70,7 +70,9 @@ def cut_recording(
     """Cuts the recording into clips of at most `max_seconds`, whose texts are as the `lines` write them."""
     if not recognizer.has_word_times:
         raise ConfigError("Cutting needs word times, which a model with its own recognize() does not give.")
-    written, transcript = _written_words(lines), recognizer.transcribe(path, channel=channel)
+    if not (written := _written_words(lines)):
+        raise DataError("The transcript holds no spoken words. Text in square brackets does not count.")
+    transcript = recognizer.transcribe(path, channel=channel)
     heard, rate = [word for word in transcript.words if letters(word.text)], recognizer.model.sample_rate
     pauses = find_pauses(audio.read_blocks(path, sample_rate=rate, channel=channel), rate)
     edges = _edges(pauses, heard, transcript.duration)

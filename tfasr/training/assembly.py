@@ -1,9 +1,7 @@
 """From a recipe's settings to a tokenizer, a model and an optimizer."""
 
-import ctypes
 import gc
 import logging
-import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -83,17 +81,10 @@ def build_model(recipe: Recipe, train: Manifest | None = None) -> BaseModel:
         untrained = [line.split(" ")[0].rpartition("/")[0] for line in report.missing + report.misshapen]
         _inherit_decoding(model, source)
         del source
-        _release_memory()
+        gc.collect()  # a model refers to itself, and would hold its gigabytes until Python's next full collection
     if recipe.model.lora:  # an adapter cannot stand in for weights that were never trained
         model._add_adapters(lora.choose_layers(model, recipe.model.lora, also_train=untrained))
     return model
-
-
-def _release_memory() -> None:
-    """A model refers to itself, so only a collection frees it. glibc would then keep its gigabytes from the system."""
-    gc.collect()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def settings_of(model: BaseModel) -> dict[str, Any]:
