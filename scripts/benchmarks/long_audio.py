@@ -96,9 +96,10 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seed", type=int, default=0, help="of the first case's order, gaps and noise")
     parser.add_argument("--draft-seconds", type=float, default=120, help="how long `live` reads drafts and is timed")
+    parser.add_argument("--precision")
     options = parser.parse_args()
     begin()
-    asr, corpus = tfasr.Recognizer(options.model), tfasr.Manifest.read(options.data)
+    asr, corpus = tfasr.Recognizer(options.model, precision=options.precision), tfasr.Manifest.read(options.data)
     asr.transcribe(corpus[0])  # tracing is not what is measured
     checks[options.check](asr, corpus, options)
 

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from scripts.benchmarks.joining import RATE, join
-from tfasr import Manifest, audio
+from tests.support import TOKENIZER
+from tfasr import BaseModel, Manifest, Recognizer, audio
 from tfasr.inference.voice import VoiceDetector
 from tfasr.inference.windows import Cutter, cut_windows
 
@@ -52,3 +54,21 @@ def test_a_moment_of_doubt_in_noise_gets_no_window(digits, noise):
     windows = [window for window in cut_windows([samples], RATE, 20, overlap=True) if len(window.samples)]
     empty = [w for w in windows if not any(w.start < span.stop / RATE and span.start / RATE < w.end for span in spans)]
     assert len(empty) <= 3
+
+
+class GivesUp(BaseModel):
+    """Writes one word, 0.6 s into whatever it is given, as if its text ended early."""
+
+    def call(self, inputs, training=False):
+        frames = tf.zeros_like(inputs["audio"][:, ::320], tf.int32) + tf.range(tf.shape(inputs["audio"][:, ::320])[1])
+        logits = 9 * tf.one_hot(3 * tf.cast(frames == 30, tf.int32), self.tokenizer.vocab_size)
+        return {"logits": logits, "logits_length": inputs["audio_length"] // 320}
+
+
+def test_speech_that_the_model_skips_is_transcribed_again_alone(test_data):
+    short = Manifest.read(test_data / "speech/ljspeech")[1].load(RATE)
+    samples, _, spans = join([short] * 6, 0, gaps=(0.3, 0.3))
+    windows = list(cut_windows([samples], RATE, 12, overlap=True))
+    words = Recognizer(GivesUp(TOKENIZER), max_seconds=12).transcribe(samples, sample_rate=RATE).words
+    assert len(windows) < 4
+    assert [sum(span.start <= word.start * RATE < span.stop for word in words) for span in spans] == [1] * 6

@@ -24,6 +24,7 @@ from tfasr.inference.live import LiveText
 from tfasr.inference.pauses import TextAtPauses
 from tfasr.inference.reading import Channel, Job, Piece, Reader, describe, is_file, read_ahead
 from tfasr.inference.runner import Engine, decode_clips
+from tfasr.inference.skipped import split_at_skipped
 from tfasr.inference.stream import Stream
 from tfasr.inference.transcript import Transcript, Word, join_words, merge_channels, on_channel, timed_words
 from tfasr.inference.windows import Window, append_words, cut_windows
@@ -326,7 +327,18 @@ class Recognizer:
             if isinstance(so_far := heard[job][channel], Stream):
                 so_far.feed(window.samples)
             else:
-                so_far.append((window.start, window.end, decoded))
+                so_far += self._with_skipped_speech(window, decoded)
+
+    def _with_skipped_speech(self, window: Window, decoded: Decoded) -> _Results:
+        """The window's result or, if that lacks some of its speech, the results of its parts."""
+        parts = []
+        if len(window.phrases) > 1 and self.has_word_times:
+            words = timed_words(decoded, self.model.tokenizer, window.start, window.end)
+            parts = split_at_skipped(window, words, self.model.sample_rate)
+        if not parts:
+            return [(window.start, window.end, decoded)]
+        results = decode_clips(self._engine, [part.samples for part in parts], self.batch_size, self.max_seconds)
+        return list(itertools.chain(*map(self._with_skipped_speech, parts, results)))
 
     def _result(self, heard: _Heard) -> Transcript:
         channels = [
@@ -352,7 +364,7 @@ class Recognizer:
 
     def _transcribe_window(self, window: Window) -> Transcript:
         (decoded,) = decode_clips(self._engine, [window.samples], 1, self.max_seconds)
-        return self._transcript([(window.start, window.end, decoded)])
+        return self._transcript(self._with_skipped_speech(window, decoded))
 
     def _transcript(self, results: list[tuple[float, float, Decoded]]) -> Transcript:
         duration, score = results[-1][1], sum(decoded.score for _, _, decoded in results)

@@ -19,7 +19,7 @@ _GAP = 10  # between two words
 _OVERLAP = 100  # heard by both windows on either side of a cut that found no gap
 _LEVEL_CONTEXT = 100  # over which the levels before and after a pause are compared
 _LONG_UTTERANCE = 500
-_SHORT_WORD = 15
+_SHORT_WORD, _FEW_WORDS = 15, 40
 _PIECE = 200  # is taken in at a time
 _LIVE_STEP = 5  # a live stream is looked at only at these steps, so the sizes of its pieces do not matter
 
@@ -31,10 +31,19 @@ _LEVEL_CHANGE = 10.0
 _SAME_WORD_SECONDS = 0.3
 
 
+class Phrase(NamedTuple):
+    """The voice between two pauses."""
+
+    start: float
+    end: float
+    is_clear: bool  # surely speech, and long enough to hold words
+
+
 class Window(NamedTuple):
     start: float
     end: float
     samples: np.ndarray  # empty where there is only silence
+    phrases: tuple[Phrase, ...] = ()  # known only in a recording that was cut
 
 
 def cut_windows(blocks: Iterable[np.ndarray], rate: int, max_seconds: float, *, overlap: bool) -> Iterator[Window]:
@@ -131,7 +140,9 @@ class Cutter:
             while len(self._frames) and (cut := self._next_cut(self._frames, ended=True)):
                 yield self._take(cut)
             silent = not (len(self._frames) and self._speech(self._frames).any()) or self._is_blip(self._frames)
-            yield _window(self._samples, self._start, self._rate, silent=silent)
+            yield _window(self._samples, self._start, self._rate, silent=silent)._replace(
+                phrases=self._phrases(self._frames)
+            )
             self._start, self._samples, self._seen = self._start + len(self._samples), self._samples[:0], 0
 
     def unfinished(self) -> Window | None:
@@ -143,6 +154,7 @@ class Cutter:
     def _take(self, cut: _Cut) -> Window:
         silent = cut.silent or self._is_blip(self._frames[: cut.end])
         window = _window(self._samples[: cut.end * self._hop], self._start, self._rate, silent=silent)
+        window = window._replace(phrases=self._phrases(self._frames[: cut.end]))
         self._samples, self._frames = self._samples[cut.resume * self._hop :], self._frames[cut.resume :]
         self._start, self._seen = self._start + cut.resume * self._hop, max(self._seen - cut.resume, 0)
         return window
@@ -151,6 +163,16 @@ class Cutter:
         self._heard_voice = self._heard_voice or frames["voice"].max() >= _CERTAIN_VOICE
         voice = frames["voice"] >= _POSSIBLE_VOICE
         return voice if self._heard_voice else voice | ~_quiet(frames["level"])
+
+    def _phrases(self, frames: np.ndarray) -> tuple[Phrase, ...]:
+        voice = frames["voice"]
+        pauses = [pause for pause in _runs(voice < _POSSIBLE_VOICE) if pause[1] - pause[0] >= _GAP]
+        edges = np.reshape([0, *itertools.chain(*pauses), len(voice)], (-1, 2)).tolist()
+        phrases = []
+        for first, last in (span for span in edges if span[0] < span[1]):
+            start, end = ((self._start + frame * self._hop) / self._rate for frame in (first, last))
+            phrases.append(Phrase(start, end, bool((voice[first:last] >= _CERTAIN_VOICE).sum() >= _FEW_WORDS)))
+        return tuple(phrases)
 
     def _is_blip(self, frames: np.ndarray) -> bool:
         """Whether all of a window's voice is a moment of doubt in noise, which a model would make into a word."""
