@@ -17,7 +17,7 @@ import typer
 from typer.testing import CliRunner
 
 import tfasr
-from scripts import surface
+from scripts.reference import surface
 from tests.support import RATE, ROOT, TEXTS, TINY, tiny_model, write_manifest, write_tones
 from tfasr.cli import app
 from tfasr.config.model import PRESETS, merged

@@ -1,6 +1,7 @@
 """The public surface is pinned in surface.txt, which only grows. `python -m tests.test_surface` pins additions."""
 
 import ast
+import contextlib
 import difflib
 import inspect
 import itertools
@@ -12,10 +13,14 @@ import pytest
 import tensorflow as tf
 
 import tfasr
-from scripts import make_reference, surface
-from scripts.compatibility import broken_lines
-from tests.support import TINY_TRANSDUCER, TOKENIZER, python, servable_of, tiny_model
+from scripts.reference import pages, surface
+from scripts.reference.compatibility import broken_lines
+from tests.support import ROOT, TINY_TRANSDUCER, TOKENIZER, mine, python, servable_of, tiny_model
 from tfasr.config.model import PRESETS, model_settings
+from tfasr.server import live, uploads
+from tfasr.server.app import make_app
+from tfasr.server.jobs import Service
+from tfasr.server.settings import ServerSettings
 
 PINNED = Path(__file__).with_name("surface.txt")
 STREAMING = {"streaming": {}, "front_end": {"mels": 12, "normalization": "fixed"}}
@@ -52,7 +57,7 @@ def export_lines():
     """The SavedModel has every signature. The other formats are written from the same functions."""
     lstm = tiny_model(["transducer"], **STREAMING)
     with tempfile.TemporaryDirectory() as folder:
-        lstm.export(f"{folder}/1")
+        lstm.export(f"{folder}/1", beam_size=2)
         for name, signature in tf.saved_model.load(f"{folder}/1").signatures.items():
             sides = {"input": signature.structured_input_signature[1], "output": signature.structured_outputs}
             for side, specs in sides.items():
@@ -66,10 +71,23 @@ def export_lines():
         model = tfasr.SpeechModel(TOKENIZER, encoder=lstm.settings.encoder.to_dict(), heads=heads)
         model.make()
         yield f"export stream inputs, {kind}: {', '.join(sorted(servable_of(model).signatures['stream'].specs))}"
+    prompted = servable_of(tfasr.load(ROOT / "tests/pretrained/whisper/multilingual")).signatures["prompted"]
+    yield from (f"export prompted input {key}: {spec.dtype.name}" for key, spec in prompted.specs.items())
+
+
+def route_lines():
+    service = Service(tfasr.Recognizer(mine()), ServerSettings())
+    with contextlib.closing(service):
+        routes = [*make_app(service, "mine").routes, *uploads.router.routes, *live.router.routes]
+        metrics = [family.name for family in service.metrics.registry.collect()]
+    for route in routes:
+        if hasattr(route, "path") and not route.path.endswith((".css", ".js")):
+            yield from (f"route {method} {route.path}" for method in getattr(route, "methods", ["WebSocket"]))
+    yield from (f"metric {name}" for name in metrics if name.startswith("tfasr_") and not name.endswith("_created"))
 
 
 def current_sections():
-    return [list(lines) for lines in (api_lines(), command_lines(), config_lines(), export_lines())]
+    return [list(lines) for lines in (api_lines(), command_lines(), config_lines(), export_lines(), route_lines())]
 
 
 def pinned_sections():
@@ -87,7 +105,7 @@ def pin_additions():
     pinned, current = pinned_sections(), current_sections()
     if message := breaks(pinned, current):
         raise SystemExit(message)
-    sections = ["\n".join(sorted({*old, *new})) for old, new in zip(pinned, current, strict=True)]
+    sections = ["\n".join(sorted({*old, *new})) for old, new in itertools.zip_longest(pinned, current, fillvalue=[])]
     PINNED.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
 
 
@@ -159,8 +177,8 @@ def test_only_a_new_command_may_bring_a_required_flag():
 
 
 def test_the_reference_is_current():
-    for path, text in make_reference.pages().items():
-        assert_same(path, text, "Run `python -m scripts.make_reference`.")
+    for path, text in pages.render().items():
+        assert_same(path, text, "Run `python -m scripts.reference.pages`.")
 
 
 def test_members_are_promised_for_public_classes_only():

@@ -7,7 +7,7 @@ Only what docs/reference-api.md lists is public.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Augmentation",

@@ -1,4 +1,4 @@
-"""Parquet files that Hugging Face's `datasets` wrote, by scripts/make_parquet_fixtures.py."""
+"""Parquet files that Hugging Face's `datasets` wrote, by scripts/fixtures/make_parquet.py."""
 
 import shutil
 from pathlib import Path

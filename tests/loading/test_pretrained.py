@@ -1,4 +1,4 @@
-"""The fixtures, with transformers' own logits, come from scripts/make_wav2vec2_fixtures.py."""
+"""The fixtures, with transformers' own logits, come from scripts/fixtures/make_wav2vec2.py."""
 
 import contextlib
 import http.server

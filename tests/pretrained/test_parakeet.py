@@ -1,4 +1,4 @@
-"""The tiny checkpoints, with transformers' outputs beside them, come from scripts/make_parakeet_fixtures.py."""
+"""The tiny checkpoints, with transformers' outputs beside them, come from scripts/fixtures/make_parakeet.py."""
 
 import functools
 import http.server

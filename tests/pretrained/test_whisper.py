@@ -1,4 +1,4 @@
-"""The tiny checkpoints, with transformers' outputs beside them, come from scripts/make_whisper_fixtures.py."""
+"""The tiny checkpoints, with transformers' outputs beside them, come from scripts/fixtures/make_whisper.py."""
 
 import functools
 import json

@@ -1,12 +1,13 @@
 """Writes one tiny file of each stored format, and what it gives, for test_stored.py.
 
-    python -m tests.stored.make tests/stored/v2
+    python -m tests.stored.make tests/stored/v3
 
-Run it once, when a format's version rises, with the oldest TensorFlow that is supported.
+Run it once for a release that adds or changes a format, with the oldest TensorFlow that is supported.
 A released folder is never written again.
 """
 
 import contextlib
+import dataclasses
 import json
 import shutil
 import sys
@@ -14,12 +15,14 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from typer.testing import CliRunner
 
 import tfasr
 from tests.support import RATE, ROOT, TEXTS, TINY, TINY_TRANSDUCER, write_tones
+from tfasr.cli import app
 from tfasr.config.decoding import DecodingSettings
 from tfasr.data.shards import write_shards
-from tfasr.language_models import make_scorer
+from tfasr.language_models import load_lm, make_scorer
 from tfasr.language_models.neural import NeuralLmSettings
 from tfasr.language_models.neural_training import train_neural_lm
 
@@ -27,6 +30,8 @@ MODELS = ("ctc.keras", "transducer.keras", "wav2vec2.keras")
 NEURAL_LMS = ("lstm.safetensors", "transformer.safetensors")
 EXPORTS = ("saved_model", "transducer.tflite", "transducer.onnx")
 RUN_EPOCHS = 2
+IMPORTED = {"parakeet.keras": "parakeet/tdt", "whisper.keras": "whisper/multilingual"}
+SEARCH = {"beam_size": 4, "word_bonus": 0.5}
 
 
 def recipe(run_dir, epochs, heads, encoder=(), **sections):
@@ -45,12 +50,26 @@ def train(settings):
     return tfasr.training.train("recipe.yaml")
 
 
-def frames_of(model):
-    """What the model makes of a chirp of 0.3 s, which needs no file: the first features of its frames."""
-    time = np.arange(round(0.3 * model.sample_rate)) / model.sample_rate
+def chirp(rate):
+    """A batch of one clip of 0.3 s, which needs no file."""
+    time = np.arange(round(0.3 * rate)) / rate
     audio = 0.3 * np.sin(2 * np.pi * (300 + 4000 * time) * time) + 0.01 * np.sin(1e7 * time**3)
-    frames, _ = model.encode({"audio": audio[None].astype(np.float32), "audio_length": np.array([len(audio)])})
-    return frames[0, :, :4]
+    return {"audio": audio[None].astype(np.float32), "audio_length": np.array([len(audio)])}
+
+
+def frames_of(model):
+    """The first features of the chirp's first frames."""
+    return model.encode(chirp(model.sample_rate))[0][0, :30, :4]
+
+
+def text_of(model, **decoding):
+    asr = tfasr.Recognizer(model, steady_decibels=0, no_speech_threshold=1)
+    rate = asr.model.sample_rate
+    return asr.transcribe(chirp(rate)["audio"][0], sample_rate=rate, **decoding).text
+
+
+def transcribe_into_folder(model, recording):
+    return CliRunner().invoke(app, ["transcribe", str(model), str(recording), "--output-dir", "transcripts"])
 
 
 def lm_score(path, tokenizer):
@@ -87,16 +106,51 @@ def make():
         train_neural_lm(TEXTS, kept / name, tokenizer=transducer.tokenizer, network=network, epochs=20)
         expected["lm_scores"][name] = lm_score(kept / name, transducer.tokenizer)
 
-    # The run goes on unbroken for one more epoch, and a resumed one must end at the same loss.
-    steering = {"ema_decay": 0.9, "early_stopping": {}, "accumulate_steps": 2, "checkpoints": {"keep": 9}}
-    settings = recipe("run", RUN_EPOCHS + 1, ["ctc"])
-    model = train({**settings, "training": {**settings["training"], **steering}})
-    history = [json.loads(line) for line in Path("run/history.jsonl").read_text().splitlines()]
-    checkpoint = f"run/checkpoints/step-{history[RUN_EPOCHS - 1]['step']:08d}.keras"
-    (kept / "run/checkpoints").mkdir(parents=True)
-    for path in (checkpoint, "run/config.yaml"):
+    return expected | keep_unfinished_run(recipe("run", RUN_EPOCHS + 1, ["ctc"]), kept) | make_second_release(kept)
+
+
+def keep_unfinished_run(settings, kept):
+    """Keeps the checkpoint before the last epoch. A run that resumes from it must end as this unbroken one does."""
+    stateful = {"ema_decay": 0.9, "early_stopping": {}, "accumulate_steps": 2, "checkpoints": {"keep": 9}}
+    model, run = train({**settings, "training": {**settings["training"], **stateful}}), Path(settings["run_dir"])
+    history = [json.loads(line) for line in (run / "history.jsonl").read_text().splitlines()]
+    (kept / run / "checkpoints").mkdir(parents=True)
+    for path in (run / f"checkpoints/step-{history[-2]['step']:08d}.keras", run / "config.yaml", *run.glob("frozen-*")):
         shutil.copy(path, kept / path)
-    return {**expected, "history": history, "last_step": model.step}
+    return {"history": history, "last_step": model.step}
+
+
+def make_second_release(kept):
+    expected = {"imported": {}}
+    for name, checkpoint in IMPORTED.items():
+        model = tfasr.load(ROOT / "tests/pretrained" / checkpoint)
+        model.save(kept / name, include_optimizer=False)
+        expected["imported"][name] = {"frames": frames_of(model).round(5).tolist(), "text": text_of(model)}
+    whisper = tfasr.load(kept / "whisper.keras")
+    whisper.export(kept / "whisper.onnx", steady_decibels=0, no_speech_threshold=1)
+    expected["translation"] = text_of(whisper, language="de", task="translate", beam_size=2)
+
+    ctc = tfasr.load(kept / "ctc.keras")
+    ctc.export(kept / "searching", **SEARCH)
+    (kept / "ngram.safetensors").write_bytes(load_lm(ctc.decoding.lm).to_bytes())
+    expected["ngram_score"] = lm_score(ctc.decoding.lm, ctc.tokenizer)
+
+    # Adapters on the CTC model, for an alphabet with one more letter.
+    rows = tfasr.Manifest.read("shards")
+    tfasr.Manifest(dataclasses.replace(row, text=row.text.replace("c", "ç")) for row in rows).write("cedillas.jsonl")
+    settings = recipe("lora", RUN_EPOCHS + 1, ["ctc"], model={"init_from": "kept/ctc.keras", "lora": {"rank": 2}})
+    data = {"train": "cedillas.jsonl", "validation": "cedillas.jsonl", "batch_size": 4}
+    expected["lora"] = keep_unfinished_run(settings | {"tokenizer": {"extend": True}, "data": data}, kept)
+    adapted = tfasr.load("lora/last.keras")
+    adapted.save(kept / "adapters.keras")
+    expected["adapted_frames"] = frames_of(adapted).round(5).tolist()
+
+    shutil.copy(ROOT / "tests/corpora/parquet/named.parquet", "named.parquet")
+    tfasr.Manifest.read("named.parquet").write("parquet.jsonl")
+    assert transcribe_into_folder(kept / "wav2vec2.keras", "0.wav").exit_code == 0
+    for name in ("cedillas.jsonl", "named.parquet", "parquet.jsonl", "transcripts"):
+        shutil.move(name, kept)
+    return expected
 
 
 if __name__ == "__main__":

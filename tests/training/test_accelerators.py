@@ -12,7 +12,7 @@ from keras.src.backend.tensorflow import rnn
 from tensorflow.python.framework.ops import EagerTensor
 
 import tfasr
-from scripts import audit_step
+from scripts.checks import audit_step
 from tests.every_model import ENCODERS, MODELS, make
 from tests.support import RATE, TOKENIZER, Mine, assert_close, batch, dataset_of, mine, tiny_model
 from tfasr import training

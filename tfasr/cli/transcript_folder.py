@@ -142,14 +142,18 @@ class TranscriptFolder:
         return [name for name in names if name.startswith(RECORD_NAME)]
 
     def _read(self, record: str) -> _Entries:
-        with contextlib.suppress(StorageError, ValueError, RecursionError):
-            match json.loads(storage.read_bytes(storage.join(self._folder, record))):
-                case {"format_version": version, "files": dict(files)} if version == FORMAT_VERSION:
-                    return {
-                        name: {key: str(value) for key, value in entry.items()}
-                        for name, entry in files.items()
-                        if isinstance(entry, dict)
-                    }
+        path, stored = storage.join(self._folder, record), None
+        with contextlib.suppress(StorageError, ValueError, RecursionError):  # its files are then transcribed again
+            stored = json.loads(storage.read_bytes(path))
+        match stored:
+            case {"format_version": int(version)} if version > FORMAT_VERSION:
+                raise ConfigError(f"A newer tfasr wrote {path}. Upgrade tfasr, or choose another --output-dir.")
+            case {"files": dict(files)}:
+                return {
+                    name: {key: str(value) for key, value in entry.items()}
+                    for name, entry in files.items()
+                    if isinstance(entry, dict)
+                }
         return {}
 
     def _write(self, record: str, entries: _Entries) -> None:

@@ -62,6 +62,8 @@ class Utterance:
         match self.extra.get(parquet.CELL_FIELD):
             case [str(column), int(row)] if row >= 0:
                 return column, row
+        if parquet.is_parquet(self.audio_filepath):
+            raise DataError(f"{self.where} has no valid '{parquet.CELL_FIELD}'. If a newer tfasr wrote it, upgrade.")
         return None
 
     @property

@@ -7,19 +7,19 @@ import functools
 import itertools
 import numbers
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self, overload
 
 import numpy as np
 
-from tfasr import audio, storage
+from tfasr import audio
 from tfasr.audio.arrays import check_rate
 from tfasr.config.decoding import DecodingSettings
 from tfasr.corpora import Manifest, Utterance
 from tfasr.decoding import Decoded
 from tfasr.errors import AudioError, ConfigError, DataError
 from tfasr.inference import forced
+from tfasr.inference.addresses import open_once, portable, portable_choices
 from tfasr.inference.live import LiveText
 from tfasr.inference.pauses import TextAtPauses
 from tfasr.inference.reading import Channel, Job, Piece, Reader, describe, is_file, read_ahead
@@ -69,8 +69,8 @@ class Recognizer:
         self.model, engine = open_engine(model, precision)
         self.batch_size, self.max_seconds = batch_size, min(max_seconds, engine.max_seconds or max_seconds)
         self._engine = engine.with_settings(beam_size=beam_size, **decoding)
-        self._address = _portable(model) if isinstance(model, str | os.PathLike) else None
-        self._precision, self._choices = precision, _portable_choices({"beam_size": beam_size, **decoding})
+        self._address = portable(model) if isinstance(model, str | os.PathLike) else None
+        self._precision, self._choices = precision, portable_choices({"beam_size": beam_size, **decoding})
 
     def __getstate__(self) -> dict[str, Any]:
         if self._address is None:
@@ -87,12 +87,12 @@ class Recognizer:
     def model(self) -> Any:
         """The model or export."""
         assert self._address is not None
-        return _open_once(self._address, self._precision)[0]
+        return open_once(self._address, self._precision)[0]
 
     @functools.cached_property
     def _engine(self) -> Engine:
         assert self._address is not None
-        return _open_once(self._address, self._precision)[1].with_settings(**self._choices)
+        return open_once(self._address, self._precision)[1].with_settings(**self._choices)
 
     @property
     def settings(self) -> DecodingSettings:
@@ -309,7 +309,7 @@ class Recognizer:
             return self
         other = copy.copy(self)
         other.model, other._engine = self.model, self._engine.with_settings(**decoding)
-        other._choices = self._choices | _portable_choices(decoding)
+        other._choices = self._choices | portable_choices(decoding)
         return other
 
     def _decodes_as_it_goes(self, decoder: ChunkDecoder | None) -> bool:
@@ -366,7 +366,7 @@ class Recognizer:
         (decoded,) = decode_clips(self._engine, [window.samples], 1, self.max_seconds)
         return self._transcript(self._with_skipped_speech(window, decoded))
 
-    def _transcript(self, results: list[tuple[float, float, Decoded]]) -> Transcript:
+    def _transcript(self, results: _Results) -> Transcript:
         duration, score = results[-1][1], sum(decoded.score for _, _, decoded in results)
         # Each window's language counts by its tokens.
         languages = collections.Counter(
@@ -382,29 +382,6 @@ class Recognizer:
             append_words(words, timed_words(decoded, self.model.tokenizer, start, end), start, previous_end)
             previous_end = end
         return Transcript(join_words(words), tuple(words), duration, score, language=language)
-
-
-def _portable(path: storage.PathLike) -> str:
-    """A path that holds in another working folder. A URL or a name on the Hub stays as it is."""
-    return storage.absolute(path) if os.path.exists(path) else storage.join(path)
-
-
-def _portable_choices(choices: dict[str, Any]) -> dict[str, Any]:
-    given = {key: value for key, value in choices.items() if value is not None}
-    return given | {key: _portable(given[key]) for key in DecodingSettings.FILE_FIELDS if given.get(key)}
-
-
-_OPENED: dict[tuple[Any, ...], tuple[Any, Engine]] = {}  # the latest two models of unpickled recognizers
-_OPENING = threading.Lock()
-
-
-def _open_once(address: str, precision: str | None) -> tuple[Any, Engine]:
-    with _OPENING:
-        if (key := (address, precision, storage.stamp(address))) not in _OPENED:
-            for oldest in list(_OPENED)[:-1]:
-                del _OPENED[oldest]
-            _OPENED[key] = open_engine(address, precision)
-        return _OPENED[key]
 
 
 def _is_one(recordings: Any) -> bool:

@@ -78,8 +78,13 @@ def _timed(cues: Sequence[Sequence[Word]], label: str, duration: float) -> Itera
         yield _Cue(max(earliest, min(start, end - reading)), end, _lines(words, label), words[0].channel)
 
 
+def has_full_stop(word: str) -> bool:
+    """Whether the word ends as a sentence does, and is no abbreviation."""
+    return bool(_SENTENCE_END.search(word)) and not _ABBREVIATION.fullmatch(word)
+
+
 def _ends_sentence(word: Word, following: Word) -> bool:
-    if not _SENTENCE_END.search(word.text) or _ABBREVIATION.fullmatch(word.text):
+    if not has_full_stop(word.text):
         return False
     return not (following.text[0].islower() and (word.text.endswith(("...", "…")) or word.text[-1] in "\"'”’»"))
 

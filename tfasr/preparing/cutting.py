@@ -18,13 +18,13 @@ from tfasr import audio, storage
 from tfasr.corpora import Utterance
 from tfasr.errors import ConfigError, DataError
 from tfasr.inference import Recognizer, Word
+from tfasr.inference.subtitles import has_full_stop
 from tfasr.inference.transcript import split_words
 from tfasr.inference.windows import find_pauses
 from tfasr.preparing.agreement import Stretch, compare, letters
 from tfasr.text import normalize
 
 _NOT_SPOKEN = re.compile(r"\[[^][]*]|[♪♫]|>>|^\s*[-–—]\s")  # "[applause]", and marks of a new speaker
-_SENTENCE_END = re.compile(r"[.!?…。！？][\"'”’»)]*\s*$")
 _UNHEARD_WORDS = 2  # a model may miss so few written words, and then nobody knows on which side of a pause they are
 # In seconds.
 _MARGIN = 0.25  # what a clip keeps of a pause
@@ -111,7 +111,7 @@ def _written_words(lines: Sequence[str]) -> list[_Written]:
         for word, attached in split_words(normalize(_NOT_SPOKEN.sub(" ", line))):
             text = word if attached else f" {word}"
             if letters(word):
-                words.append(_Written(text, bool(_SENTENCE_END.search(word))))
+                words.append(_Written(text, has_full_stop(word)))
             elif words:
                 words[-1] = words[-1]._replace(text=words[-1].text + text)
         if words:

@@ -1,6 +1,6 @@
 """Extends wav2vec 2.0 to a new alphabet: it must keep its English text, and then learn.
 
-    python scripts/check_extending.py ENGLISH_CORPUS OTHER_CORPUS
+    python scripts/checks/extending.py ENGLISH_CORPUS OTHER_CORPUS
 
 The other corpus is split by speaker, and the model trains on one part for 30 steps.
 """

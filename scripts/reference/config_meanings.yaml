@@ -1,4 +1,4 @@
-# What each config key means, for make_reference.py. Types and defaults come from the code.
+# What each config key means, for pages.py. Types and defaults come from the code.
 # A top-level key here is a table of the reference, whose `about` introduces it and whose `keys` may be dotted.
 "":
   about: A recipe is one YAML file. [Training](training.md#the-recipe) has the rules for paths and overrides.

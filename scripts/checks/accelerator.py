@@ -1,6 +1,6 @@
 """Checks tfasr's guarantees on this machine's GPUs or TPU, and prints the training throughput.
 
-Usage: python scripts/check_accelerator.py [KEY=VALUE]...   with keys of a recipe's `training` section, such as
+Usage: python scripts/checks/accelerator.py [KEY=VALUE]...   with keys of a recipe's `training` section, such as
        tpu=local precision=mixed_bfloat16      or      devices=[GPU:0,GPU:1] precision=mixed_float16
 """
 

@@ -1,6 +1,6 @@
 """Trains a recipe twice, once unbroken and once killed with SIGKILL ten times, and compares the weights.
 
-Usage: python scripts/check_resuming.py FOLDER -c RECIPE [-o KEY=VALUE]...
+Usage: python scripts/checks/resuming.py FOLDER -c RECIPE [-o KEY=VALUE]...
 """
 
 import random

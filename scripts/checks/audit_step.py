@@ -1,6 +1,6 @@
 """Audits a traced training step for GPUs and TPUs, on a machine that has neither.
 
-Usage: python -m scripts.audit_step      prints the table of docs/distribution.md
+Usage: python -m scripts.checks.audit_step      prints the table of docs/distribution.md
 
 The ordinary TensorFlow wheel lists its GPU and XLA kernels even with no such device, and the real `TPUStrategy` traces
 over a resolver that discovers nothing. The tests use the same functions.

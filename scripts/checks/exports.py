@@ -1,6 +1,6 @@
 """Checks a trained model's streams and exports against its live text, on every clip of a corpus.
 
-    python scripts/check_exports.py runs/fsdd_streaming data/fsdd/test.jsonl --minutes 60
+    python scripts/checks/exports.py runs/fsdd_streaming data/fsdd/test.jsonl --minutes 60
 
 Exits with 1 if anything but an int8 export differs on any clip.
 """

@@ -1,6 +1,6 @@
 """Scores a model on DATA as it is, quieter, padded with silence and with a beam, and listens to silence alone.
 
-Usage: python scripts/check_robustness.py MODEL DATA
+Usage: python scripts/checks/robustness.py MODEL DATA
 """
 
 import sys

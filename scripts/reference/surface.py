@@ -29,15 +29,16 @@ MEMBERS = {
     " save save_weights load_weights export tokenizer sample_rate frame_seconds decoding beam_size named_metrics"
     " enable_lora merge_lora use_loss_scale step skipped_steps unalignable_clips updater.gradients",
     "CharacterTokenizer": "train",
-    "Decoded": "text tokens times end_times scores score n_best",
+    "Decoded": "text tokens times end_times scores score n_best language",
     "DecodingSettings": "__init__ replace",
     "Evaluation": "summary write_hypotheses write_report utterances hypotheses score unreadable loss",
-    "ExportReport": "size comparison.live_wer comparison.exported_wer comparison.utterances comparison.changed",
+    "ExportReport": "size decodes_as_stored comparison.live_wer comparison.exported_wer comparison.utterances"
+    " comparison.changed comparison.stored_wer",
     "ExportedModel": "format sample_rate frame_seconds",
     "Emissions": "tokens frames end_frames scores",
     "Encoder": "call output_length start_stream stream width frame_seconds max_seconds chunk_samples",
     "Head": "call make_loss min_frames greedy search align log_probs frame_logits start_stream stream"
-    " has_times decoding_priority",
+    " graph_search has_times decoding_priority",
     "Hypothesis": "__init__ tokens frames end_frames scores score",
     "Manifest": "__init__ read write texts",
     "Recognizer": "__init__ transcribe transcribe_each stream align log_probs model settings has_word_times",

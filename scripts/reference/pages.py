@@ -1,4 +1,4 @@
-"""Writes docs/reference-*.md from the code: `python -m scripts.make_reference`."""
+"""Writes docs/reference-*.md from the code: `python -m scripts.reference.pages`."""
 
 import inspect
 from collections.abc import Iterator
@@ -8,12 +8,14 @@ from typing import Any
 import yaml
 
 import tfasr
-from scripts import surface
+from scripts.reference import surface
 from tfasr.cli.decoding_flags import FLAGS
 
-ROOT = Path(__file__).parent.parent
-MEANINGS = ROOT / "scripts/config_meanings.yaml"
-NOTICE = "<!-- Written by `python -m scripts.make_reference`. Change the code or scripts/, not this page. -->"
+ROOT = Path(__file__).parents[2]
+MEANINGS = ROOT / "scripts/reference/config_meanings.yaml"
+NOTICE = (
+    "<!-- Written by `python -m scripts.reference.pages`. Change the code or scripts/reference/, not this page. -->"
+)
 
 API = """\
 This page is the public surface: later versions keep every name, argument and member on it working. Anything else that
@@ -143,11 +145,11 @@ def api_page() -> Iterator[str]:
             yield from api_entry(name, value)
 
 
-def pages() -> dict[Path, str]:
+def render() -> dict[Path, str]:
     made = {"config": config_page(), "commands": commands_page(), "api": api_page()}
     return {ROOT / f"docs/reference-{name}.md": "\n".join(lines) + "\n" for name, lines in made.items()}
 
 
 if __name__ == "__main__":
-    for path, text in pages().items():
+    for path, text in render().items():
         path.write_text(text, encoding="utf-8")

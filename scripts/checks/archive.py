@@ -1,6 +1,6 @@
 """Transcribes a folder of 1,000 files unbroken, and again with two SIGKILLs, and compares what both leave.
 
-python scripts/check_archive.py MODEL DATA
+python scripts/checks/archive.py MODEL DATA
 """
 
 import itertools

@@ -1,6 +1,6 @@
 """Feeds mutated files to tfasr's own readers, under caps on memory and time.
 
-    python scripts/fuzz_readers.py tables --seconds 120
+    python scripts/checks/fuzz_readers.py tables --seconds 120
 
 A reader must return or raise a `TfasrError`. Anything else is a finding: its input is saved, and the exit status is 1.
 The same seed gives the same cases in the same order. Needs a Unix system, for the caps.
@@ -118,7 +118,7 @@ def read_config(path: Path) -> None:
 
 
 def seeds(kind: str) -> list[Case]:
-    recipes = sorted((Path(__file__).parents[1] / "configs").glob("*.yaml"))
+    recipes = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
     texts = {
         "tables": _TABLES,
         "kaldi": [

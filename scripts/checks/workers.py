@@ -1,6 +1,6 @@
 """Trains a recipe on two worker processes with the run folder on a loopback S3, kills one, and restarts both.
 
-Usage: python scripts/check_workers.py TEST_DATA -c RECIPE [-o KEY=VALUE]...
+Usage: python scripts/checks/workers.py TEST_DATA -c RECIPE [-o KEY=VALUE]...
 """
 
 import json
