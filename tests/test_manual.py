@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import re
 import shlex
 import shutil
@@ -26,12 +27,13 @@ from tfasr.config.yaml_files import read_yaml
 from tfasr.language_models import train_ngram
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-RUN_ELSEWHERE = ["deployment.md"]  # by tests/exporting/test_manual.py, with no tfasr to import
+RUN_ELSEWHERE = ["running-exports.md"]  # by tests/exporting/test_manual.py, with no tfasr to import
 TUTORIAL = ROOT / "docs/adapting.md"
-# These take minutes or need the network, and have tests of their own.
-PARSED_ONLY = re.compile(
-    r"--import|demo|train|serve|data download|export|transcribe model.onnx|average runs/|benchmark .*--profile"
-)
+# These are run by tests/test_own_models.py, tests/server and tests/corpora/test_downloads.py.
+RUN_BY_OTHER_TESTS = re.compile(r"--import|serve|data download")
+SLOW = re.compile(r"train|export|transcribe model.onnx|average runs/|benchmark .*--profile")
+RUN_SLOW = bool(os.environ.get("TFASR_WHOLE_MANUAL"))  # by scripts/checks/manual.sh
+SHORT_RUN = ["training.epochs=2", "training.steps_per_epoch=1", "training.checkpoints.keep_best=5"]
 SMALLEST_RECIPE = {"run_dir": "run", "data": {"train": "train.jsonl"}, "training": {"epochs": 1}}
 
 
@@ -73,15 +75,19 @@ def stand_ins(tmp_path_factory):
         place(f"{name}.csv").write_text("path,text\n" + "".join(f"{r['audio_filepath']},{r['text']}\n" for r in rows))
     place("transcripts.tsv").write_text("PATH\tDURATION\tTRANSCRIPT\n0.wav\t0.65\ta b\n")
     tfasr.Manifest.read(folder / "test.jsonl").write(place("data/CORPUS/test.jsonl"))
+    for name in ("train", "dev"):
+        tfasr.Manifest.read(folder / "test.jsonl").write(place(f"data/fsdd/{name}.jsonl"))
     shutil.copy(folder / "test.csv", folder / "new.csv")
+    shutil.copy(folder / "transcripts.tsv", folder / "dev.tsv")
     place("cv-corpus/en/train.tsv").write_text("client_id\tpath\tsentence\tage\nana\t0.wav\ta b\tforties\n")
     shutil.copy(folder / "0.wav", place("cv-corpus/en/clips/0.wav"))
     place("kaldi/data/train/wav.scp").write_text(f"one {folder / '0.wav'}\n")
     place("kaldi/data/train/text").write_text("one a b\n")
     place("recipe.yaml").write_text(json.dumps({**SMALLEST_RECIPE, "model": {"preset": "conformer_tiny"}}))
-    for name in ("text.txt", "chapter.txt"):
+    for name in ("text.txt", "chapter.txt", "names.txt"):
         place(name).write_text("a b\nc a\n")
-    train_ngram(TEXTS, folder / "lm.arpa", order=2)
+    for name in ("lm.arpa", "words.arpa"):
+        train_ngram(TEXTS, folder / name, order=2)
 
     sound = np.tile(soundfile.read(folder / "0.wav")[0], 2)
     for name in ("clip.wav", "talk.wav", "talk.mp3", "chapter.mp3"):
@@ -89,7 +95,7 @@ def stand_ins(tmp_path_factory):
     soundfile.write(folder / "day.flac", np.stack([sound, sound], 1), RATE)
 
     tiny_model().save(folder / "model.keras")
-    for name in ("a", "b", "runs/a/best", "runs/mine/best", "runs/digits/best", "runs/fsdd_ctc/best"):
+    for name in ("a", "b", "tuned", "runs/a/best", "runs/mine/best", "runs/digits/best", "runs/fsdd_ctc/best"):
         shutil.copy(folder / "model.keras", place(f"{name}.keras"))
     streams = tiny_model(streaming={}, front_end={"mels": 12, "normalization": "fixed"})
     streams.save(place("runs/fsdd_streaming/best.keras"))
@@ -142,9 +148,19 @@ def test_commands_parse_and_the_quick_ones_run(page, workplace):
         values = command.make_context(" ".join(arguments), rest).params
         if arguments[0] == "train" and page != TUTORIAL:
             read_recipe(values["config"], values["overrides"] or ())
-        if not (PARSED_ONLY.match(" ".join(arguments)) or page == TUTORIAL):
-            result = CliRunner().invoke(app, arguments, input=bytes(8000), catch_exceptions=False)
+        line = " ".join(arguments)
+        if not (RUN_BY_OTHER_TESTS.match(line) or page == TUTORIAL or (SLOW.match(line) and not RUN_SLOW)):
+            result = CliRunner().invoke(app, shortened(arguments), input=bytes(8000), catch_exceptions=False)
             assert result.exit_code == 0, f"tfasr {shlex.join(arguments)}\n{result.output}"
+
+
+def shortened(arguments):
+    """A run of two steps, on a stand-in with two blocks."""
+    if arguments[0] == "train":
+        shutil.rmtree("runs/mine" if "run_dir=runs/mine" in arguments else "runs/fsdd_ctc")
+        overrides = SHORT_RUN + ["model.encoder.frozen_blocks=1"] * ("an4_wav2vec2" in arguments)
+        return [*arguments, *(f"--override={override}" for override in overrides)]
+    return [{"1000-5000": "1-2", "5": "2"}.get(word, word) if arguments[0] == "average" else word for word in arguments]
 
 
 def test_the_tutorial_runs_from_raw_recordings_to_the_report(workplace):
@@ -169,6 +185,10 @@ def test_only_public_names_are_taught(page):
         named += [f"{package}.{name.strip()}".lstrip(".") for name in names.split(",")]
     public = tuple(f"{name}." for name, _ in surface.public_names())
     assert {name for name in named if name not in tfasr.__all__ and not f"{name}.".startswith(public)} == set()
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
 
 
 @on_pages()

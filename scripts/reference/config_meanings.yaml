@@ -268,7 +268,7 @@ decoding:
     second_lm_weight: 0 turns it off
     lm_temperature: divides a neural LM's logits
     word_bonus: added for each word, to offset an LM's taste for short texts
-    phrases: "[phrases](decoding.md#phrases) to favour"
+    phrases: "[phrases](phrases.md) to favour"
     phrase_boost: added for each character of a phrase after its third
     train_lm: builds `lm` from the transcripts of `data.train`
     train_lm.order: of that n-gram

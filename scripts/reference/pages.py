@@ -13,9 +13,7 @@ from tfasr.cli.decoding_flags import FLAGS
 
 ROOT = Path(__file__).parents[2]
 MEANINGS = ROOT / "scripts/reference/config_meanings.yaml"
-NOTICE = (
-    "<!-- Written by `python -m scripts.reference.pages`. Change the code or scripts/reference/, not this page. -->"
-)
+NOTICE = "<!-- Written by `python -m scripts.reference.pages`. Change the code, not this page. -->"
 
 API = """\
 This page is the public surface: later versions keep every name, argument and member on it working. Anything else that

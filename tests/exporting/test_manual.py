@@ -1,4 +1,4 @@
-"""Runs the examples of docs/deployment.md as they stand."""
+"""Runs the examples of docs/running-exports.md as they stand."""
 
 import os
 import re
@@ -14,12 +14,12 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfasr
 
-PAGE = (Path(__file__).parents[2] / "docs/deployment.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/running-exports.md").read_text(encoding="utf-8")
 NODE_MODULES = Path(sys.prefix, "node_modules")
 
 
 def examples(heading):
-    section = PAGE.split(f"\n### {heading}\n")[1].split("\n### ")[0]
+    section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
     return re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
 
 
