@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Sets everything up and runs the tests. Arguments go to pytest.
+# Sets everything up and runs the tests. A first argument --quick leaves out the slow files. The rest go to pytest.
 source "$(dirname "$0")/setup.sh" dev
+[ "${1:-}" != --quick ] || set -- -m "not slow" "${@:2}"
 # The models are tiny, so a process a core is faster than threads.
 export TF_NUM_INTRAOP_THREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
-pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder "$@"

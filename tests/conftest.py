@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import uuid
@@ -18,6 +19,7 @@ os.environ.update(
     ORT_DISABLE_TELEMETRY="1",
     ENABLE_RUNTIME_UPTIME_TELEMETRY="0",
     TF_CPP_MIN_LOG_LEVEL="2",
+    XLA_FLAGS="--xla_backend_optimization_level=0",  # tiny models compile for far longer than they run
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -38,6 +40,23 @@ def pytest_configure(config):
     # Two devices, for the tests of replicas. They can be set up only before TensorFlow has run anything.
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))  # so that the workers end together
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _imports_stay_out_of_collections():
+    gc.freeze()
+    gc.set_threshold(50_000)  # tracing makes millions of objects
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _free_graphs():
+    """Dead graphs would fill gigabytes, and TensorFlow gets slower with each function that it holds."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture(scope="session")

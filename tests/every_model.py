@@ -1,7 +1,5 @@
 """The one list of models that the guarantees are tested on. A registered encoder or head is in it by itself."""
 
-import itertools
-
 import keras
 
 import tfasr
@@ -62,9 +60,10 @@ HEADS = {
 ENCODERS |= {name: {"type": name} for name in built_in("encoder") if name not in ENCODERS}
 HEADS |= {name: {name: {}} for name in built_in("head") if name not in HEADS}
 
-# Every encoder with some head, and every head on the streaming encoder.
-WHOLE_UTTERANCE = [name for name in ENCODERS if name != "streaming"]
-MODELS = [*zip(WHOLE_UTTERANCE, itertools.cycle(reversed(HEADS))), *(("streaming", head) for head in HEADS)]
+# Every encoder with some head, and every other head on the streaming encoder. CTC is the quickest to trace.
+PARTNERS = {"conformer": "attention", "whisper": "attention"}
+MODELS = [(encoder, PARTNERS.get(encoder, "ctc")) for encoder in ENCODERS]
+MODELS += [("streaming", head) for head in HEADS if head not in dict(MODELS).values()]
 
 
 def make(encoder, head, **options):

@@ -22,6 +22,8 @@ from tests.support import (
 from tfasr.config.model import merged
 from tfasr.errors import ConfigError
 
+pytestmark = pytest.mark.slow
+
 each_encoder = pytest.mark.parametrize("encoder", ENCODERS)
 
 

@@ -26,6 +26,8 @@ from tfasr.config.recipe import Recipe, read_recipe
 from tfasr.config.yaml_files import read_yaml
 from tfasr.language_models import train_ngram
 
+pytestmark = pytest.mark.slow
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN_ELSEWHERE = ["running-exports.md"]  # by tests/exporting/test_manual.py, with no tfasr to import
 TUTORIAL = ROOT / "docs/adapting.md"

@@ -21,6 +21,8 @@ from tfasr.inference.runner import pad
 from tfasr.language_models import train_ngram
 from tfasr.testing import check_model
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def manual(tmp_path_factory):

@@ -34,6 +34,8 @@ from tfasr.encoders import conformer
 from tfasr.losses import lattice, transducer_loss
 from tfasr.losses.joint import Joint
 
+pytestmark = pytest.mark.slow
+
 ENCODERS = {
     "conformer": {**TINY, "kernel_size": 31},
     "wav2vec2": {**WAV2VEC2, "extractor_kernels": [10, 3], "position_kernel": 128, "freeze_extractor": False},

@@ -20,6 +20,8 @@ from tfasr.cli.decoding_flags import FLAGS
 from tfasr.language_models import NeuralLmSettings, neural, train_ngram
 from tfasr.language_models.neural_training import build_network, named_weights
 
+pytestmark = pytest.mark.slow
+
 # For each command: a line that works, and for each file parameter what it takes and the line with `@` in its place.
 DECODING = {"lm": ("lm", "--lm @"), "phrases": ("phrases", "--phrases @")}
 COMMANDS = {
@@ -37,6 +39,7 @@ COMMANDS = {
         "model": ("model or export", "@ all.jsonl --output out/hyps.jsonl"),
         "data": ("data", "model.keras @"),
         "output": ("out file", "model.keras all.jsonl --output @"),
+        "baseline": ("model or hypotheses", "model.keras all.jsonl --baseline @"),
         "report": ("out file", "model.keras all.jsonl --report @"),
         **{name: (kind, f"model.keras all.jsonl {flag}") for name, (kind, flag) in DECODING.items()},
     },
@@ -85,6 +88,20 @@ COMMANDS = {
         "data": ("data", "model.keras @ out/centers.npz"),
         "out": ("out file", "model.keras all.jsonl @"),
     },
+    "data label": {
+        "model": ("model or export", "@ 0.wav --output out/clips.jsonl"),
+        "audio": ("recordings", "model.keras @ --output out/clips.jsonl"),
+        "output": ("out file", "model.keras 0.wav --output @"),
+        **{name: (kind, f"model.keras 0.wav --output out/a.jsonl {flag}") for name, (kind, flag) in DECODING.items()},
+    },
+    "data cut": {
+        "model": ("model or export", "@ 0.wav said.txt --output out/clips.jsonl"),
+        "audio": ("audio", "model.keras @ said.txt --output out/clips.jsonl"),
+        "transcript": ("text", "model.keras 0.wav @ --output out/clips.jsonl"),
+        "output": ("out file", "model.keras 0.wav said.txt --output @"),
+        **{name: (kind, f"model.keras 0.wav said.txt --output a {flag}") for name, (kind, flag) in DECODING.items()},
+    },
+    "data split": {"data": ("data", "@ out"), "folder": ("out folder", "all.jsonl @")},
     "data convert": {"data": ("data", "@ out/all.jsonl"), "output": ("out file", "all.jsonl @")},
     "data check": {
         "data": ("data", "all.jsonl @"),
@@ -116,6 +133,8 @@ NOT_FILES = {
     "score": "by normalize",
     "average": "steps",
     "benchmark": "parts",
+    "data label": "channel",
+    "data split": "by",
     "data download": "name part mirror",
     "lm train": "normalize",
     "lm tune": "lm_weights word_bonuses phrase_boosts",
@@ -129,6 +148,7 @@ EXPORTS = ["model.tflite", "model.onnx", "serving"]
 INPUTS = {
     "model": (MODELS, [*EXPORTS, "all.jsonl", "0.wav", "lm.neural"]),
     "model or export": (MODELS, ["all.jsonl", "0.wav", "lm.neural"]),
+    "model or hypotheses": (["model.keras", "all.jsonl"], ["0.wav", "lm.neural"]),
     "run": (["run/checkpoints/step-00000001.keras"], ["serving", "hub", "all.jsonl"]),
     "checkpoint": (["step-00000001.keras"], ["model.keras", "run", "recipe.yaml"]),
     "recipe": (["recipe.yaml"], ["all.jsonl", "said.txt", "model.keras", "0.wav"]),

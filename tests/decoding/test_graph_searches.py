@@ -15,6 +15,8 @@ from tfasr.language_models import make_scorer, train_ngram
 from tfasr.language_models.graph_scorers import GraphScorers
 from tfasr.models.signatures import make_servable
 
+pytestmark = pytest.mark.slow
+
 SENTENCES = ["a cab", "bab a cab", "ac ba", "c c ab", "Abba, é好 ça", "a Cab."]
 TOKENIZERS = {
     "letters": tfasr.CharacterTokenizer.train(SENTENCES[:4]),

@@ -67,7 +67,7 @@ def seen(tmp_path_factory):
 
 def test_totals_plots_and_confusions(seen):
     assert seen["totals"][:2] == ["2.50%", "1,001"]
-    assert seen["plots"] == ["0.5 to 1 s", "3 to 5 s", MARKUP, "ann"]
+    assert seen["plots"] == [MARKUP, "ann", "0.5 to 1 s", "3 to 5 s"]
     assert seen["confusion"] == ["999 ×", "ofif", "substituted"]
 
 

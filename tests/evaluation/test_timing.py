@@ -15,6 +15,8 @@ from tfasr.evaluation import timing
 from tfasr.evaluation.benchmarking import PARTS, Benchmark, benchmark
 from tfasr.inference import Recognizer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):

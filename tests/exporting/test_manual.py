@@ -14,6 +14,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfasr
 
+pytestmark = pytest.mark.slow
+
 PAGE = (Path(__file__).parents[2] / "docs/running-exports.md").read_text(encoding="utf-8")
 NODE_MODULES = Path(sys.prefix, "node_modules")
 

@@ -13,6 +13,8 @@ from tfasr.exporting.onnx_graphs import all_graphs
 from tfasr.inference.runner import pad
 from tfasr.loading import load_any
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def counts_as_large(monkeypatch):

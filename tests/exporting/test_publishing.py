@@ -23,6 +23,8 @@ from tfasr.loading import load_any
 from tfasr.runtime import WHOLE
 from tfasr.runtime.formats import MODULES
 
+pytestmark = pytest.mark.slow
+
 
 class Says(tfasr.BaseModel):
     """Says what `words()` gives when it is traced."""

@@ -11,6 +11,8 @@ import tfasr
 from tfasr.inference.runner import pad
 from tfasr.loading import load_any
 
+pytestmark = pytest.mark.slow
+
 STREAMING = [("transducer", "savedmodel"), *itertools.product(("ctc", "transducer"), ("litert", "onnx"))]
 FULL_CONTEXT = list(itertools.product(("efficient", "wav2vec2"), ("litert", "onnx")))
 

@@ -12,6 +12,8 @@ from tfasr.errors import DataError, ModelError
 from tfasr.inference.runner import pad
 from tfasr.loading import load_any
 
+pytestmark = pytest.mark.slow
+
 SCRIPTS = ["می\u200cخواهم بروم", "नमस्ते दुनिया", "你好世界", "Tiếng Việt"]
 
 SESSION = """

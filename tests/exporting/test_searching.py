@@ -19,6 +19,8 @@ from tfasr.inference.runner import pad
 from tfasr.language_models import NeuralLmSettings, train_ngram
 from tfasr.language_models.neural_training import train_neural_lm
 
+pytestmark = pytest.mark.slow
+
 LISTS = [["abba", "好 é"], [], ["bébé"]]
 
 SESSION = """

@@ -11,6 +11,8 @@ from tfasr.errors import ConfigError
 from tfasr.heads.prediction import NUMPY
 from tfasr.heads.transducer import TransducerHead, TransducerSettings
 
+pytestmark = pytest.mark.slow
+
 WIDTH, VOCAB = 6, 5
 CAP_OF_2 = DecodingSettings(max_symbols_per_frame=2)
 SIGNATURE = [tf.TensorSpec([None, None, WIDTH]), tf.TensorSpec([None], tf.int32)]

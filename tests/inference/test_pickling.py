@@ -14,6 +14,8 @@ from tfasr.errors import ConfigError
 from tfasr.inference import recognizer
 from tfasr.language_models import train_ngram
 
+pytestmark = pytest.mark.slow
+
 CLIPS = [np.random.default_rng(seed).normal(0, 0.2, RATE).astype(np.float32) for seed in range(3)]
 
 

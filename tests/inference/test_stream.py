@@ -15,6 +15,8 @@ from tfasr.decoding.beam import links_of
 from tfasr.errors import AudioError, ConfigError, ModelError
 from tfasr.inference.runner import pad
 
+pytestmark = pytest.mark.slow
+
 RATE, CHUNK = 8000, 1280
 ENCODER = {
     "width": 32,

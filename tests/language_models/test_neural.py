@@ -11,6 +11,8 @@ from tfasr.language_models.neural_training import build_network, named_weights, 
 from tfasr.language_models.perplexity import score_tokens
 from tfasr.tokenizers import CharacterTokenizer
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["one two", "two three", "three one"]
 TOKENIZER = CharacterTokenizer.train(TEXTS)
 

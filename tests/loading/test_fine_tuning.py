@@ -14,6 +14,8 @@ from tfasr.config.recipe import read_recipe
 from tfasr.training import train
 from tfasr.training.assembly import build_model
 
+pytestmark = pytest.mark.slow
+
 BASE = Path(__file__).parent / "wav2vec2/base"
 RECIPE = Path(__file__).parents[2] / "configs/an4_wav2vec2.yaml"
 

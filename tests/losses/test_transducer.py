@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from tfasr.losses import prune_lattice, transducer_loss
 
+pytestmark = pytest.mark.slow
+
 TARGETS = [tf.TensorSpec([None] * rank, tf.int32) for rank in (1, 2, 1)]
 SIGNATURE = [[tf.TensorSpec([None] * rank) for rank in (3, 3, 2, 1)], TARGETS]
 

@@ -11,6 +11,8 @@ from tfasr.errors import ConfigError, DataError
 from tfasr.models.callbacks import check_callbacks
 from tfasr.optimization import AdamW, Cosine
 
+pytestmark = pytest.mark.slow
+
 
 class Scripted(tfasr.metrics.WER):
     """Reports whatever the test sets."""

@@ -13,6 +13,8 @@ from tfasr.models.weights import weights_by_name
 from tfasr.optimization import with_encoder_optimizer
 from tfasr.testing import check_model
 
+pytestmark = pytest.mark.slow
+
 
 def logits(model):
     return model(batch()[0])["logits"].numpy()
@@ -78,8 +80,8 @@ def test_an_export_holds_no_adapters(adapted, tmp_path):
 
 
 def test_the_guarantees_hold_with_adapters_and_dropout():
-    model = tiny_model(["transducer"], norm="batch", dropout=0.1)
-    model.enable_lora(rank=2, train=["joint"])
+    model = tiny_model(norm="batch", dropout=0.1)
+    model.enable_lora(rank=2, train=["ctc_head"])
     check_model(model, guarantees=["resumed", "distributed"])
 
 

@@ -12,6 +12,8 @@ from tests.support import TOKENIZER, Mine, assert_close, batch, mine, python, ti
 from tfasr.errors import DataError, ModelError, StorageError
 from tfasr.models.precision import precision_scope
 
+pytestmark = pytest.mark.slow
+
 
 def trained(optimizer="adam", **options):
     model = mine(units=5, **options)
@@ -220,7 +222,7 @@ def test_loading_runs_no_code_from_the_file(tmp_path, caplog):
     [
         (lambda path: path.unlink(), "no model at"),
         (lambda path: path.write_bytes(path.read_bytes()[:2000]), "is damaged"),
-        (lambda path: rewritten(path, lambda c: c["config"].update(format_version=2)), "version 2.*Upgrade"),
+        (lambda path: rewritten(path, lambda c: c["config"].update(format_version=9)), "version 9.*Upgrade"),
         (
             lambda path: rewritten(path, lambda c: c.update(registered_name="x>Y")),
             "from the module tests.support.*--import",

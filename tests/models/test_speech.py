@@ -7,6 +7,8 @@ from tests.support import RATE, TINY, TINY_TRANSDUCER, TOKENIZER, assert_close, 
 from tfasr.errors import ConfigError, ModelError
 from tfasr.models import engine
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "parameters", "tolerance"),

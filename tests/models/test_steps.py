@@ -16,6 +16,8 @@ from tfasr.errors import ConfigError, DataError, ModelError
 from tfasr.models.precision import precision_scope
 from tfasr.optimization import update
 
+pytestmark = pytest.mark.slow
+
 SGD = keras.optimizers.SGD
 
 

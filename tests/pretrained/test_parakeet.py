@@ -88,7 +88,7 @@ def test_another_tokenizer_gets_a_new_head_and_training_keeps_the_imported_stati
     before = norm.moving_mean.numpy()
     np.testing.assert_array_equal(before, loaded("ctc").encoder.blocks[0].convolution.norm.moving_mean.numpy())
     norm(tf.fill([1, 4, 16], 10.0), tf.constant([4]), training=True)
-    np.testing.assert_allclose(norm.moving_mean.numpy(), 0.99 * before + 0.1, atol=1e-5)
+    np.testing.assert_array_equal(norm.moving_mean.numpy(), before)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ from tfasr.errors import ConfigError, DataError, ModelError
 from tfasr.inference.formats import format_transcript
 from tfasr.layers.steadiness import is_steady
 
+pytestmark = pytest.mark.slow
+
 FIXTURES = Path(__file__).parent / "whisper"
 TOLD = {"language": "ru", "task": "translate", "prompt": "the cat"}
 BATCH = padded_with_noise(CLIPS)

@@ -21,6 +21,8 @@ from tfasr.errors import ConfigError
 from tfasr.server import app as server_app
 from tfasr.server.settings import ServerSettings
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_logs_nothing_of_a_request_and_finishes_its_work_at_sigterm(say):
     model, audio = ROOT / "tests/loading/wav2vec2/base", wav(say("abc cab"))

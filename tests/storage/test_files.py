@@ -13,6 +13,8 @@ import tensorflow as tf
 from tfasr import storage
 from tfasr.errors import StorageError
 
+pytestmark = pytest.mark.slow
+
 
 def write_folder(path, files):
     with storage.staged(path) as folder:

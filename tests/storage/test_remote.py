@@ -20,6 +20,8 @@ from tfasr.data.shards import write_shards
 from tfasr.errors import AudioError, StorageError
 from tfasr.storage import faults
 
+pytestmark = pytest.mark.slow
+
 
 def proxy(endpoint, fails):
     """Passes requests on to `endpoint`, but answers 500 to each for which `fails(method, path)` is true."""

@@ -1,11 +1,14 @@
 """A training run whose folder is on gs://."""
 
 import fsspec
+import pytest
 import tensorflow as tf
 
 import tfasr
 from tests.support import assert_close, write_recipe
 from tfasr import training
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_run_on_gcs_resumes_and_everything_arrives(gcs, tones, tmp_path):

@@ -13,6 +13,8 @@ from tests import support
 from tfasr import cli
 from tfasr.language_models import train_ngram
 
+pytestmark = pytest.mark.slow
+
 SECRET = "hunter2"
 
 

@@ -25,6 +25,8 @@ from tests.support import RATE, TEXTS
 from tfasr.errors import TfasrError
 from tfasr.runtime.saved_model import METADATA_FILE
 
+pytestmark = pytest.mark.slow
+
 FOLDERS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 
 

@@ -21,6 +21,8 @@ from tfasr.errors import ConfigError, DataError
 from tfasr.models import batches as batch_checks
 from tfasr.models.precision import precision_scope
 
+pytestmark = pytest.mark.slow
+
 SGD = keras.optimizers.SGD
 
 

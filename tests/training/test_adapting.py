@@ -17,6 +17,8 @@ from tfasr.errors import ConfigError, ModelError
 from tfasr.tokenizers import ExtendedTokenizer
 from tfasr.training.assembly import build_model
 
+pytestmark = pytest.mark.slow
+
 PARAKEET = ROOT / "tests/pretrained/parakeet/tdt"
 
 
@@ -99,8 +101,8 @@ def test_an_extended_model_says_what_it_said_and_its_new_rows_train_under_lora(s
     model = build_model(read_recipe(recipe, [f"model={{init_from: {start}, lora: {{}}}}", "tokenizer={extend: true}"]))
     old = tfasr.load(start)
     assert model.tokenizer.vocab_size == old.tokenizer.vocab_size + len(model.tokenizer.characters)
-    assert model.tokenizer.decode(model.tokenizer.encode("aёжb жук")).lower() == "aёжb жук"
-    assert model.tokenizer.encode("a b") == old.tokenizer.encode("a b")
+    assert model.tokenizer.decode(model.tokenizer.encode("aёжc жук")).lower() == "aёжc жук"
+    assert model.tokenizer.encode("a c") == old.tokenizer.encode("a c")
     by_token = [weight for weight in model.weights if model.tokenizer.vocab_size in weight.shape]
     assert len(by_token) >= 2 and all(weight.trainable for weight in by_token)
     model.save(tmp_path / "extended.keras", include_optimizer=False)

@@ -18,6 +18,8 @@ from tfasr.errors import ConfigError, DataError, ModelError, StorageError
 from tfasr.training import checkpoint_files
 from tfasr.training.trial import try_costliest
 
+pytestmark = pytest.mark.slow
+
 DATA = dataset_of([batch()])
 
 

@@ -9,6 +9,8 @@ from tfasr.config.recipe import read_recipe
 from tfasr.inference.runner import pad
 from tfasr.training import assembly
 
+pytestmark = pytest.mark.slow
+
 SMALLER = [
     "model.encoder.width=32",
     "model.encoder.blocks=1",

@@ -22,6 +22,8 @@ from tfasr.errors import ConfigError, StorageError
 from tfasr.training import assembly
 from tfasr.training.run_folder import open_run
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {
     "training": {
         "epochs": 3,

@@ -3,12 +3,15 @@
 from unittest import mock
 
 import keras
+import pytest
 import tensorflow as tf
 
 import tfasr
 from tests.support import assert_close, batch, mine
 from tfasr.config.training import TrainingSettings
 from tfasr.training.devices import make_strategy
+
+pytestmark = pytest.mark.slow
 
 
 def test_one_process_can_train_several_models_on_replicas():

@@ -19,6 +19,8 @@ from tests.support import RATE, ROOT, TEXTS, TOKENIZER, assert_close, batch, dat
 from tfasr import storage
 from tfasr.corpora import Utterance
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def launch():

@@ -40,7 +40,7 @@ def label(
     precision: Precision = "float32",
     **flags: Any,
 ) -> None:
-    """Cut unlabelled audio at its pauses, and label the clips with a model's text and confidence."""
+    """Make clips of unlabelled audio. It is cut at its pauses, and each clip gets a model's text and confidence."""
     from tfasr.corpora.recordings import find_recordings
 
     if any(path == "-" or storage.is_device(path) for path in audio):
@@ -105,7 +105,7 @@ def cut(
     precision: Precision = "float32",
     **flags: Any,
 ) -> None:
-    """Cut a long recording and its imperfect transcript into clips. Those that disagree are dropped and counted."""
+    """Make clips of a recording and its transcript. Those whose text and speech disagree are dropped and counted."""
     from tfasr.corpora.formats import open_text
     from tfasr.corpora.transcript_files import spoken_lines
 
@@ -144,7 +144,7 @@ def split(
     test: Annotated[float, typer.Option(metavar="SHARE", help="The test set's share of the audio.")] = 0.1,
     seed: Annotated[int, typer.Option(min=0, help="Another one gives another split.")] = 0,
 ) -> None:
-    """Divide a corpus into train, dev and test sets that share no speaker."""
+    """Divide a corpus into train, dev and test. They share no speaker."""
     from tfasr.corpora import Manifest
     from tfasr.corpora.splitting import split_corpus
 
