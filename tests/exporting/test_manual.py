@@ -16,7 +16,10 @@ import tfasr
 
 pytestmark = pytest.mark.slow
 
-PAGE = (Path(__file__).parents[2] / "docs/running-exports.md").read_text(encoding="utf-8")
+PAGE, SIGNATURES = (
+    (Path(__file__).parents[2] / f"docs/{name}.md").read_text(encoding="utf-8")
+    for name in ("running-exports", "signatures")
+)
 NODE_MODULES = Path(sys.prefix, "node_modules")
 
 
@@ -82,4 +85,4 @@ def test_the_tables_name_every_input_and_output(exported):
     model = tf.saved_model.load(str(exported("transducer", "savedmodel")))
     for name, signature in model.signatures.items():
         for each in (name, *signature.structured_input_signature[1], *signature.structured_outputs):
-            assert f"`{each.removeprefix('next_')}`" in PAGE
+            assert f"`{each.removeprefix('next_')}`" in SIGNATURES

@@ -11,7 +11,7 @@ import soundfile
 import tfasr
 from tests.support import RATE, ROOT, TEXTS, python, tiny_model
 from tfasr.errors import ConfigError
-from tfasr.inference import recognizer
+from tfasr.inference import addresses
 from tfasr.language_models import train_ngram
 
 pytestmark = pytest.mark.slow
@@ -33,8 +33,8 @@ def test_it_holds_no_weights_and_works_from_another_folder(folder, tmp_path, mon
     expected, pickled = asr.transcribe(CLIPS, sample_rate=RATE), pickle.dumps(asr)
     assert len(pickled) < 1000
     monkeypatch.chdir(tmp_path)
-    opened, open_engine = [], recognizer.open_engine
-    monkeypatch.setattr(recognizer, "open_engine", lambda *given: opened.append(given) or open_engine(*given))
+    opened, open_engine = [], addresses.open_engine
+    monkeypatch.setattr(addresses, "open_engine", lambda *given: opened.append(given) or open_engine(*given))
     first, second = pickle.loads(pickled), pickle.loads(pickle.dumps(pickle.loads(pickled)))
     assert not opened
     assert first.transcribe(CLIPS, sample_rate=RATE) == second.transcribe(CLIPS, sample_rate=RATE) == expected

@@ -50,9 +50,9 @@ def train(settings):
     return tfasr.training.train("recipe.yaml")
 
 
-def chirp(rate):
-    """A batch of one clip of 0.3 s, which needs no file."""
-    time = np.arange(round(0.3 * rate)) / rate
+def chirp(rate, seconds=0.3):
+    """A batch of one clip, which needs no file."""
+    time = np.arange(round(seconds * rate)) / rate
     audio = 0.3 * np.sin(2 * np.pi * (300 + 4000 * time) * time) + 0.01 * np.sin(1e7 * time**3)
     return {"audio": audio[None].astype(np.float32), "audio_length": np.array([len(audio)])}
 
@@ -65,7 +65,7 @@ def frames_of(model):
 def text_of(model, **decoding):
     asr = tfasr.Recognizer(model, steady_decibels=0, no_speech_threshold=1)
     rate = asr.model.sample_rate
-    return asr.transcribe(chirp(rate)["audio"][0], sample_rate=rate, **decoding).text
+    return asr.transcribe(chirp(rate, 0.9)["audio"][0], sample_rate=rate, **decoding).text
 
 
 def transcribe_into_folder(model, recording):
@@ -145,10 +145,10 @@ def make_second_release(kept):
     adapted.save(kept / "adapters.keras")
     expected["adapted_frames"] = frames_of(adapted).round(5).tolist()
 
-    shutil.copy(ROOT / "tests/corpora/parquet/named.parquet", "named.parquet")
-    tfasr.Manifest.read("named.parquet").write("parquet.jsonl")
+    shutil.copy(ROOT / "tests/corpora/parquet/data/test-00000-of-00001.parquet", "clips.parquet")
+    tfasr.Manifest.read("clips.parquet").write("parquet.jsonl")
     assert transcribe_into_folder(kept / "wav2vec2.keras", "0.wav").exit_code == 0
-    for name in ("cedillas.jsonl", "named.parquet", "parquet.jsonl", "transcripts"):
+    for name in ("cedillas.jsonl", "clips.parquet", "parquet.jsonl", "transcripts"):
         shutil.move(name, kept)
     return expected
 

@@ -130,7 +130,7 @@ def test_an_ngram_as_arrays_gives_the_score_of_its_arpa_file(stored):
 
 @since_v2
 def test_rows_still_point_into_their_parquet_file(stored):
-    for row, original in zip(*map(tfasr.Manifest.read, ("parquet.jsonl", "named.parquet")), strict=True):
+    for row, original in zip(*map(tfasr.Manifest.read, ("parquet.jsonl", "clips.parquet")), strict=True):
         np.testing.assert_array_equal(row.load(RATE), original.load(RATE))
 
 

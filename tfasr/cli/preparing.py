@@ -67,6 +67,8 @@ def label(
             label_recordings(recognizer, recordings, channel=chosen_channel), "Labelling", len(recordings)
         ):
             if isinstance(clips, AudioError):
+                if len(recordings) == 1:
+                    raise clips
                 logger.error("%s", clips)
                 failures += 1
                 continue
@@ -148,10 +150,10 @@ def split(
     from tfasr.corpora import Manifest
     from tfasr.corpora.splitting import split_corpus
 
+    check_output_folder(folder)
     manifest = Manifest.read(data)
     sets = split_corpus(manifest, by=by, dev=dev, test=test, seed=seed)
     paths = {name: storage.join(folder, f"{name}.jsonl") for name in sets}
-    check_output_folder(folder)
     check_outputs(paths.values(), [manifest])
     for name, rows in sets.items():
         _write(rows, paths[name])
