@@ -106,10 +106,11 @@ def test_an_extended_model_says_what_it_said_and_its_new_rows_train_under_lora(s
     by_token = [weight for weight in model.weights if model.tokenizer.vocab_size in weight.shape]
     assert len(by_token) >= 2 and all(weight.trainable for weight in by_token)
     model.save(tmp_path / "extended.keras", include_optimizer=False)
-    texts = [
-        tfasr.Recognizer(one).transcribe(tones.parent / "8.wav").text for one in (old, tmp_path / "extended.keras")
-    ]
-    assert texts[0] == texts[1] != ""
+    before, after = (
+        [result.text for result in tfasr.Recognizer(one).transcribe(tfasr.Manifest.read(tones))]
+        for one in (old, tmp_path / "extended.keras")
+    )
+    assert before == after and any(before)
 
 
 def test_the_parakeet_recipe_trains_and_fine_tuning_keeps_the_imported_statistics(tones, tmp_path):
