@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPT = Path(__file__).parents[2] / "scripts" / "fuzz_readers.py"
+SCRIPT = Path(__file__).parents[2] / "scripts/checks/fuzz_readers.py"
 
 
 @pytest.mark.parametrize("kind", ["tables", "kaldi", "arpa", "configs"])
