@@ -57,6 +57,7 @@ def _free_graphs():
     """Dead graphs would fill gigabytes, and TensorFlow gets slower with each function that it holds."""
     yield
     gc.collect()
+    gc.freeze()  # or each later collection would go through all that TensorFlow never frees
 
 
 @pytest.fixture(scope="session")
