@@ -111,7 +111,7 @@ def test_phrases_earn_their_letters_past_the_third_as_whole_words_and_less_when_
     expected = 0
     for phrase in phrases:
         if count := len(re.findall(rf"(?=\b{phrase}\b)", tokenizer.normalize(text))):
-            reward = 4 * max(len(phrase) - 3, 1)
+            reward = 4 * max(len(phrase) - 3, 1) / (3 if f" {phrase}".encode() in tokenizer.piece_bytes else 1)
             expected += reward + (count - 1) * min(reward, LIMITED_REWARD)
     assert score(text, tokenizer, phrases=sorted(phrases), phrase_boost=4) == pytest.approx(expected)
 
@@ -127,6 +127,14 @@ def test_phrases_earn_their_letters_past_the_third_as_whole_words_and_less_when_
 )
 def test_phrases_beside_punctuation_and_in_other_scripts(text, phrase, reward):
     assert score(text, PIECES, phrases=[phrase], phrase_boost=1) == pytest.approx(reward)
+
+
+def test_a_word_with_a_token_of_its_own_earns_a_third():
+    digits = SentencePieceTokenizer.train(["seven three"] * 3, 30)
+    assert len(digits.encode("seven")) == 1 < len(digits.encode("seven three"))
+    assert score("seven", digits, phrases=["Seven"], phrase_boost=3) == pytest.approx(2)
+    assert score("seven", LETTERS, phrases=["Seven"], phrase_boost=3) == pytest.approx(6)
+    assert score("seven three", digits, phrases=["seven three"], phrase_boost=3) == pytest.approx(24)
 
 
 def test_a_model_with_both_cases_writes_a_phrase_as_the_user_did():

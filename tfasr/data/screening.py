@@ -111,7 +111,7 @@ def check_spelling(utterances: Sequence[Utterance], tokenizer: Tokenizer, source
     message = (
         f"The tokenizer cannot spell {share:.1%} of the characters in {source}, such as {''.join(unknown[:20])!r}, so "
         "the model would learn to write ⁇ for them. Normalize the transcripts, or train a tokenizer on them: in a "
-        "recipe, add a `tokenizer` section."
+        "recipe, add a `tokenizer` section, with `extend: true` to keep a pretrained model's tokens."
     )
     if share > _REFUSED_UNKNOWN_SHARE:
         raise DataError(message)

@@ -6,15 +6,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfasr.language_models.graph_tables import Table, hash_strings, lower_case, prefixes, whole_characters
+from tfasr.language_models.graph_tables import Table, find, hash_strings, lower_case, prefixes, whole_characters
 from tfasr.language_models.phrases import (
     BOUNDARY,
+    COMMON_WORD_SHARE,
     FREE_LETTERS,
     LETTERS_IN_A_SYLLABLE,
     LIMITED_REWARD,
     MAX_PHRASE_CHARACTERS,
     UNPAID_LETTERS,
     alphabet_of,
+    common_words,
     is_punctuation,
 )
 from tfasr.text.unspaced import CHINESE_JAPANESE, CLUSTERED
@@ -58,7 +60,12 @@ class GraphPhrases:
         )
         keys = before + _mark_boundaries(self._spellings) + after
         letters = _letters(_replace(self._spellings, _UNSPACED, "x" * LETTERS_IN_A_SYLLABLE))
-        rewards = boost * tf.cast(tf.maximum(letters - FREE_LETTERS, 1), tf.float32)
+        with tf.init_scope():
+            common = tf.sort(hash_strings(["", *common_words(self._pieces)])).numpy()
+        shares = tf.where(
+            find(tf.constant(common), hash_strings(_fold_case(self._spellings)))[1], COMMON_WORD_SHARE, 1.0
+        )
+        rewards = boost * shares * tf.cast(tf.maximum(letters - FREE_LETTERS, 1), tf.float32)
         self._whole = Table(hash_strings(keys, rows), [rewards, numbers], [0.0, 0])
         self._by_text = Table(hash_strings(_fold_case(self._spellings), rows), [self._spellings], [""])
 

@@ -22,6 +22,8 @@ LIMITED_REWARD = 6.0
 # A few letters lie close to much that is said, so a phrase's first letters earn nothing: a short one only settles
 # close calls. A character of Chinese or Japanese is a whole syllable.
 FREE_LETTERS, LETTERS_IN_A_SYLLABLE = 3, 3
+# A word that has a token of its own is common. The model knows it well, so it earns only this share.
+COMMON_WORD_SHARE = 1 / 3
 UNPAID_LETTERS = 2  # of an unfinished phrase: in a long list most words begin one, and they would crowd the beam
 MAX_PHRASE_CHARACTERS = 1000  # every prefix of a phrase is kept, so its memory grows with the square of its length
 MAX_PHRASES = 1000  # for each row of a request to a SavedModel
@@ -45,15 +47,21 @@ def alphabet_of(pieces: tuple[bytes, ...]) -> Alphabet:
     return Alphabet(None if has_bytes else frozenset(b" ".join(pieces).decode(errors="ignore")), has_both_cases)
 
 
+@lru_cache(4)
+def common_words(pieces: tuple[bytes, ...]) -> frozenset[str]:
+    """What the tokens that begin a word spell, in lower case."""
+    return frozenset(fold_case(piece[1:].decode(errors="replace")) for piece in pieces if piece[:1] == b" ")
+
+
 def fold_case(characters: str) -> str:
     """Lower case, with one character for each that was there."""
     return characters.replace("İ", "i").lower().replace("ς", "σ")
 
 
-def earning_letters(phrase: str) -> int:
+def earning_letters(phrase: str, pieces: tuple[bytes, ...]) -> float:
     """How many times a phrase earns the boost."""
     letters = sum(LETTERS_IN_A_SYLLABLE if is_unspaced(character) else 1 for character in phrase)
-    return max(letters - FREE_LETTERS, 1)
+    return max(letters - FREE_LETTERS, 1) * (COMMON_WORD_SHARE if fold_case(phrase) in common_words(pieces) else 1)
 
 
 class _PhraseState(NamedTuple):
@@ -75,7 +83,7 @@ class PhraseScorer:
         for phrase in self.phrases:
             key = _boundary_beside(phrase[0]) + _mark_boundaries(phrase) + _boundary_beside(phrase[-1])
             self._spellings.setdefault(key, phrase)
-            self._rewards[key] = boost * earning_letters(phrase)
+            self._rewards[key] = boost * earning_letters(phrase, self._pieces)
             for end in range(len(key)):
                 letters = end - key.count(BOUNDARY, 0, end)
                 self._prefix_rewards[key[:end]] = min(boost * max(letters - UNPAID_LETTERS, 0), LIMITED_REWARD)
