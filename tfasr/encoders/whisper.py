@@ -11,10 +11,12 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from tfasr.config.encoders import SpecAugmentSettings
 from tfasr.config.settings import Settings
 from tfasr.encoders.base import Encoder
+from tfasr.layers.converting import needs_plain_ops
 from tfasr.layers.front_end import LogMel, slaney_mel_matrix
 from tfasr.layers.masking import fold, silence_padding
 from tfasr.layers.randomness import Dropout, SpecAugment
 from tfasr.layers.recomputing import call_block
+from tfasr.layers.tracing import is_under_xla
 from tfasr.layers.transformer import Attention, TransformerBlock, gelu
 from tfasr.registry import register
 
@@ -94,8 +96,9 @@ class WhisperEncoder(Encoder):
             taps = tf.concat([x[:, tap : tap + 2 * frames : stride] for tap in range(3)], 2)
             x = tf.reshape(gelu(convolution(fold(taps))), [rows, 2 * frames // stride, self.width])
         x = self.dropout(fold(x + self.positions), training=training)
+        by_head = not (training or needs_plain_ops() or is_under_xla())
         for block in self.blocks:
-            x = call_block(block, x, own=Attention(rows), training=training)
+            x = call_block(block, x, own=Attention(rows, by_head=by_head), training=training)
         return tf.reshape(self.norm(x), [rows, frames, self.width]), self.output_length(audio_length)
 
 

@@ -13,6 +13,7 @@ from tfasr.layers.masking import fold, frame_mask
 from tfasr.layers.randomness import Dropout
 from tfasr.layers.tracing import is_under_xla
 
+_PARALLEL_HEADS = 4
 Cache = list[tuple[tf.Tensor, tf.Tensor]]  # each block's keys and values, [B,heads,keys,size]
 
 
@@ -25,12 +26,15 @@ class Attention:
         bias: float32, added to the scores [rows,heads,queries,keys]. `attention_bias` makes it from a mask.
         cache: keys and values, [rows,heads,keys,size] each. Self-attention appends its own to them.
         weights: after a call, cross-attention's probabilities [rows,heads,queries,keys].
+        by_head: whether self-attention without a bias takes each row's heads in turn. Over a long window, the scores
+            of all at once would take longer to allocate than to compute.
     """
 
     rows: tf.Tensor
     bias: tf.Tensor | None = None
     cache: tuple[tf.Tensor, tf.Tensor] | None = None
     weights: tf.Tensor | None = None
+    by_head: bool = False
 
 
 class TransformerBlock(keras.layers.Layer):
@@ -92,17 +96,17 @@ class TransformerBlock(keras.layers.Layer):
         key, value = self._split(self.key(x), own.rows), self._split(self.value(x), own.rows)
         if own.cache:
             own.cache = key, value = tf.concat([own.cache[0], key], 2), tf.concat([own.cache[1], value], 2)
-        return self.merge(self._join(tf.matmul(self._weights(self.query(x), key, own), value)))
+        query = self._scaled(self.query(x), own.rows)
+        mixed = _attend_by_head(query, key, value) if own.by_head else _weights(query, key, own.bias) @ value
+        return self.merge(self._join(mixed))
 
     def _attend_across(self, x: tf.Tensor, cross: Attention) -> tf.Tensor:
         assert cross.cache
-        cross.weights = self._weights(self.cross_query(x), cross.cache[0], cross)
+        cross.weights = _weights(self._scaled(self.cross_query(x), cross.rows), cross.cache[0], cross.bias)
         return self.cross_merge(self._join(tf.matmul(cross.weights, cross.cache[1])))
 
-    def _weights(self, query: tf.Tensor, key: tf.Tensor, attention: Attention) -> tf.Tensor:
-        query = self._split(query, attention.rows) * (self.width // self.heads) ** -0.5
-        scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)
-        return tf.cast(tf.nn.softmax(scores if attention.bias is None else scores + attention.bias), key.dtype)
+    def _scaled(self, query: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        return self._split(query, rows) * (self.width // self.heads) ** -0.5
 
     def _split(self, x: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         return tf.transpose(tf.reshape(x, [rows, -1, self.heads, self.width // self.heads]), [0, 2, 1, 3])
@@ -194,8 +198,29 @@ class TransformerDecoder(keras.layers.Layer):
 
     def logits(self, outputs: tf.Tensor) -> tf.Tensor:
         """float32 [...,V] from outputs [...,width]."""
-        logits = tf.matmul(tf.cast(fold(outputs), tf.float32), self.embeddings.value, transpose_b=True)
+        x, table = tf.cast(fold(outputs), tf.float32), self.embeddings.value
+        if needs_plain_ops():  # converters quantize only a right-hand matrix
+            logits = tf.matmul(x, table, transpose_b=True)
+        else:  # without oneDNN, transposing the table takes ten times as long as the product
+            logits = tf.transpose(tf.matmul(table, x, transpose_b=True))
         return logits if outputs.shape.rank == 2 else tf.reshape(logits, [tf.shape(outputs)[0], -1, self.vocab_size])
+
+
+def _weights(query: tf.Tensor, key: tf.Tensor, bias: tf.Tensor | None = None) -> tf.Tensor:
+    scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32)
+    return tf.cast(tf.nn.softmax(scores if bias is None else scores + bias), key.dtype)
+
+
+def _attend_by_head(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    shape = tf.shape(query)
+    heads = [tf.reshape(part, [-1, shape[2], query.shape[3]]) for part in (query, key, value)]
+    mixed = tf.map_fn(
+        lambda head: _weights(head[0], head[1]) @ head[2],
+        heads,
+        parallel_iterations=None if tf.executing_eagerly() else _PARALLEL_HEADS,
+        fn_output_signature=value.dtype,
+    )
+    return tf.reshape(mixed, shape)
 
 
 def _rows(table: keras.Variable, indices: tf.Tensor) -> tf.Tensor:
