@@ -1,5 +1,6 @@
 """Reads ARPA files. The n-grams are parsed a block of lines at a time, since Python is slow line by line."""
 
+import contextlib
 import itertools
 import logging
 import math
@@ -8,6 +9,7 @@ import re
 from typing import BinaryIO
 
 import numpy as np
+import pyarrow as pa
 
 from tfasr import storage
 from tfasr.errors import DataError
@@ -17,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _MISSING_UNKNOWN = -100.0  # KenLM's log10 probability for <unk> in a file that lacks it
 _CAPITAL_UNKNOWN = b"<UNK>"
+_JOINED_BLOCKS = 64  # in a larger block more words repeat, and each is looked up once
 
 
 def read_arpa(path: str | os.PathLike[str], file: BinaryIO | None = None) -> NgramModel:
@@ -28,7 +31,8 @@ class _ArpaReader:
     def __init__(self, path: str | os.PathLike[str], file: BinaryIO | None) -> None:
         self.path = path
         # As bytes, because a word may hold a no-break space, at which a string would split.
-        self.blocks = (block.encode() for block in storage.read_blocks(path, file=file))
+        blocks = storage.read_blocks(path, file=file)
+        self.blocks = iter(lambda: "".join(itertools.islice(blocks, _JOINED_BLOCKS)).encode(), b"")
         self.block, self.place = b"", 0  # what follows this place is unread
         self.number = 0  # of the last line read
         self.ids = {UNKNOWN: UNKNOWN_ID, _CAPITAL_UNKNOWN: UNKNOWN_ID}
@@ -107,36 +111,33 @@ class _ArpaReader:
         return found
 
     def _read_ngrams(self, lines: bytes, order: int) -> int:
-        split = lines.split()
-        if not split:
+        fields, line_ends = _split(lines)
+        if not len(fields):
             return 0
-        fields, characters = np.fromiter(split, object, len(split)), np.frombuffer(lines, np.uint8)
-        is_space = (characters == 32) | (characters - np.uint8(9) < 5)
-        field_ends = np.flatnonzero(is_space[1:] & ~is_space[:-1])
-        line_ends = field_ends.searchsorted(np.flatnonzero(characters == 10))  # counted in fields
         sizes = np.diff(line_ends, prepend=0)
         line_numbers = np.flatnonzero(sizes)
         sizes, starts = sizes[line_numbers], (line_ends - sizes)[line_numbers]
 
         def error(row: int, problem: str) -> DataError:
             self.number += int(line_numbers[row]) + 1
-            return self._error(problem, split[starts[row] : starts[row] + sizes[row]])
+            return self._error(problem, fields[starts[row] : starts[row] + sizes[row]].to_pylist())
 
         values, has_backoff = np.zeros((len(starts), 2)), sizes == order + 2
-        values[:, 0] = _numbers(fields[starts])
-        values[has_backoff, 1] = _numbers(fields[starts[has_backoff] + order + 1])
+        values[:, 0] = _numbers(fields.take(starts))
+        values[has_backoff, 1] = _numbers(fields.take(starts[has_backoff] + order + 1))
         is_valid = (has_backoff | (sizes == order + 1)) & (values[:, 0] <= 0) & (values[:, 1] < 1e30)
         if not is_valid.all():
             expected = f"expected a log10 probability of at most 0, {order} word(s) and an optional back-off"
             raise error(int(is_valid.argmin()), expected)
 
-        words = fields[starts[:, None] + np.arange(1, order + 1)].ravel().tolist()
+        encoded = fields.take((starts[:, None] + np.arange(1, order + 1)).ravel()).dictionary_encode()
+        words, indices = encoded.dictionary.to_numpy(zero_copy_only=False).tolist(), encoded.indices.to_numpy()
         if order == 1:
             for word in words:
                 self.ids.setdefault(word, len(self.ids) - 1)  # the unknown word has two spellings
-        ids = np.fromiter(map(self.ids.get, words, itertools.repeat(-1)), np.int64, len(words))
+        ids = np.fromiter(map(self.ids.get, words, itertools.repeat(-1)), np.int64, len(words))[indices]
         if ids[place := int(ids.argmin())] < 0:
-            raise error(place // order, f"'{words[place].decode():.40}' is not among the 1-grams")
+            raise error(place // order, f"'{words[indices[place]].decode():.40}' is not among the 1-grams")
         self.keys.append(ngram_keys(ngrams := ids.reshape(-1, order)))
         self.values.append(np.where(values > -1e30, values, -99.0).astype(np.float32))  # -inf would turn sums into NaN
         if self.intermediate is not None and order > 1:
@@ -156,11 +157,23 @@ class _ArpaReader:
         return DataError(f"{self.path} line {self.number}: {problem}: {found}.")
 
 
-def _numbers(fields: np.ndarray) -> np.ndarray:
+def _split(lines: bytes) -> tuple[pa.Array, np.ndarray]:
+    """The fields of whole lines, and the number of them up to each line's end. Arrow makes no object for each."""
+    characters = np.frombuffer(lines, np.uint8)
+    is_space = (characters == 32) | (characters - np.uint8(9) < 5)
+    spaces = np.flatnonzero(is_space)
+    ends_field = np.diff(spaces, prepend=-1) > 1
+    offsets = np.append(0, (spaces - np.arange(len(spaces)))[ends_field])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(lines.translate(None, b" \t\n\v\f\r"))]
+    fields = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+    return fields, ends_field.cumsum()[characters[spaces] == 10]
+
+
+def _numbers(fields: pa.Array) -> np.ndarray:
     """The fields as floats, with NaN from the first one on that is no number."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        return fields.cast(pa.float64()).to_numpy()
     numbers: list[float] = []
-    try:
-        numbers.extend(map(float, fields.tolist()))
-    except ValueError:
-        numbers += [math.nan] * (len(fields) - len(numbers))
-    return np.array(numbers)
+    with contextlib.suppress(ValueError):
+        numbers.extend(map(float, fields.to_pylist()))
+    return np.array(numbers + [math.nan] * (len(fields) - len(numbers)))

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tfasr import storage
 from tfasr.config.decoding import DecodingSettings
-from tfasr.language_models.arpa import read_arpa
 from tfasr.language_models.neural import NeuralLm, NeuralScorer, is_neural_lm
 from tfasr.language_models.ngram import NgramModel, is_ngram_arrays
 from tfasr.language_models.ngram_scorers import TokenNgramScorer, WordNgramScorer, is_over_tokens
@@ -32,7 +31,7 @@ def load_lm(path: str | os.PathLike[str]) -> NgramModel | NeuralLm:
         stream: Any = io.BufferedReader(cast(Any, file))
         if is_ngram_arrays(stream.peek()):
             return NgramModel.from_bytes(path, stream.read())
-        return NeuralLm.load(path, stream.read()) if is_neural_lm(stream.peek()) else read_arpa(path, stream)
+        return NeuralLm.load(path, stream.read()) if is_neural_lm(stream.peek()) else _read_arpa(path, stream)
 
 
 def stored_form(path: str) -> bytes:
@@ -40,7 +39,13 @@ def stored_form(path: str) -> bytes:
     data = storage.read_bytes(path)
     if len(data) < _LARGE_FILE_BYTES or is_ngram_arrays(data[:100]) or is_neural_lm(data):
         return data
-    return read_arpa(path, io.BytesIO(data)).to_bytes()
+    return _read_arpa(path, io.BytesIO(data)).to_bytes()
+
+
+def _read_arpa(path: str | os.PathLike[str], file: Any) -> NgramModel:
+    from tfasr.language_models.arpa import read_arpa  # pyarrow is slow to import
+
+    return read_arpa(path, file)
 
 
 def make_scorer(settings: DecodingSettings, tokenizer: "Tokenizer") -> "WeightedSum | None":
