@@ -94,6 +94,18 @@ def test_a_malformed_file_names_its_line(tmp_path, old, new, message):
         read_arpa(tmp_path / "bad.arpa")
 
 
+@pytest.mark.parametrize("characters", [1, 4, 9])
+def test_scores_and_line_numbers_hold_wherever_the_blocks_end(tmp_path, monkeypatch, characters):
+    monkeypatch.setattr("tfasr.storage.text_files._BLOCK_CHARACTERS", characters)
+    monkeypatch.setattr("tfasr.language_models.arpa._JOINED_BLOCKS", 2)
+    (tmp_path / "lm").write_text(ARPA, encoding="utf-8")
+    scores = log10_scores(read_arpa(tmp_path / "lm"), ["a", "a", "10\u00a0000", "</s>"])
+    assert scores == pytest.approx([-0.125, -2.25, -0.5, -1])
+    (tmp_path / "lm").write_text(ARPA.replace("\ta 10", "\tb 10"), encoding="utf-8")
+    with pytest.raises(DataError, match="line 13: 'b' is not among the 1-grams"):
+        read_arpa(tmp_path / "lm")
+
+
 def test_a_repeated_entry_is_reported_and_the_first_is_used(tmp_path, caplog):
     (tmp_path / "lm").write_text(ARPA.replace("-0.5\ta 10\u00a0000", "-3\t<s> a"), encoding="utf-8")
     assert log10_scores(read_arpa(tmp_path / "lm"), ["a"]) == pytest.approx([-0.125])
