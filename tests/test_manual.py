@@ -88,7 +88,7 @@ def stand_ins(tmp_path_factory):
     place("recipe.yaml").write_text(json.dumps({**SMALLEST_RECIPE, "model": {"preset": "conformer_tiny"}}))
     for name in ("text.txt", "chapter.txt", "names.txt"):
         place(name).write_text("a b\nc a\n")
-    for name in ("lm.arpa", "words.arpa"):
+    for name in ("lm.arpa", "words.arpa", "other.arpa"):
         train_ngram(TEXTS, folder / name, order=2)
 
     sound = np.tile(soundfile.read(folder / "0.wav")[0], 2)
