@@ -65,3 +65,12 @@ def test_it_does_not_overwrite_its_input(tmp_path):
     before = path.read_text()
     result = CliRunner().invoke(app, ["data", "split", str(path), str(tmp_path)])
     assert "would be overwritten" in str(result.exception) and path.read_text() == before
+
+
+def test_sets_that_it_would_change_are_kept_as_copies(tmp_path):
+    corpus("abc").write(tmp_path / "all.jsonl")
+    (folder := tmp_path / "sets").mkdir()
+    (folder / "test.jsonl").write_text("the official set")
+    for _ in range(2):
+        assert CliRunner().invoke(app, ["data", "split", str(tmp_path / "all.jsonl"), str(folder)]).exit_code == 0
+    assert {path.name: path.read_text() for path in folder.glob("*.bak")} == {"test.jsonl.bak": "the official set"}

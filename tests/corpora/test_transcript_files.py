@@ -97,6 +97,22 @@ def test_subtitles_give_only_their_words(tmp_path, name, text):
     assert spoken_lines(open_text(tmp_path / name)) == read_sentences(tmp_path / name) == expected
 
 
+@pytest.mark.parametrize("name", ["a.sbv", "a.ass", "ass.txt"])
+def test_sbv_and_ass_subtitles_give_only_their_words(tmp_path, name):
+    sbv = "0:00:00.000,0:00:03.000\nYes, 1984\nit was\n\n0:00:04.000,0:00:07.000\nBye now\n"
+    ass = """[Script Info]
+Title: A talk
+
+[Events]
+Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
+Dialogue: 0,0:00:00.00,0:00:03.00,Default,Anna,0,0,0,,Yes, {\\i1}1984{\\i0}\\Nit was
+Comment: 0,0:00:03.00,0:00:04.00,Default,,0,0,0,,check this
+Dialogue: 0,0:00:04.00,0:00:07.00,Default,,0,0,0,,Bye\\hnow
+"""
+    (tmp_path / name).write_text(ass if "ass" in name else sbv, "utf-8-sig", newline="\r\n")
+    assert spoken_lines(open_text(tmp_path / name)) == ["Yes, 1984", "it was", "Bye now"]
+
+
 def test_rolling_captions_say_each_line_once(tmp_path):
     cues = [" \none<00:00:01.000><c> two</c>", "one two\n ", "one two\nthree<00:00:03.000><c> four</c>"]
     (tmp_path / "a.vtt").write_text("WEBVTT\n" + "".join(f"\n00:00.000 --> 00:01.000\n{cue}\n" for cue in cues))

@@ -71,6 +71,15 @@ def test_cut_drops_missing_and_wrong_lines_and_keeps_the_rest_as_written(run, to
     assert "Dropped: 3 clips" in result.output
 
 
+def test_cut_leaves_speakers_times_and_notes_out_of_the_text(run, say, tmp_path):
+    said = sentences(6)
+    soundfile.write(tmp_path / "talk.wav", say(" .".join(said)), RATE)
+    forms = ["A: {}", "0:04\n{}", "00:00:08.5 Dr. Anna Roe : {}", "- BOB: {} (laughs)", "[0:12] 张三：{}", "Bob:\n{}"]
+    (tmp_path / "talk.txt").write_text("\n".join(map(str.format, forms, said)), "utf-8")
+    run("cut", tmp_path / "talk.wav", tmp_path / "talk.txt", "--output", tmp_path / "out.jsonl")
+    assert " ".join(tfasr.Manifest.read(tmp_path / "out.jsonl").texts) == " ".join(said)
+
+
 def test_cut_refuses_a_transcript_of_something_else(run, say, tmp_path):
     soundfile.write(tmp_path / "talk.wav", say(".".join(sentences(2))), RATE)
     (tmp_path / "talk.txt").write_text("quite another text")
@@ -86,6 +95,12 @@ def test_cut_refuses_a_transcript_of_something_else(run, say, tmp_path):
         ("it was 1984 then", "it was 1985 then", False),
         ("he did not come", "he did come", False),
         ("he came home", "he came back home", False),
+        ("take 5 pills", "take pills", False),
+        ("take 15 pills", "take six pills", False),
+        ("take sixteen pills", "take sixty pills", False),
+        ("the ten campaigns", "the two campaigns", False),
+        ("she said yes then", "she said no then", False),
+        ("he went too Paris", "he went to paris", True),
         ("he came early today", "he came tonight today", False),
         ("我 们 在 这 里", "我 们 再 这 里", True),
         ("我 们 在 这 里", "我 们 这 里", False),

@@ -12,7 +12,7 @@ from tfasr.errors import ConfigError
 def align(
     model: Model,
     audio: Annotated[str, typer.Argument(help="The recording: a path or URL.")],
-    transcript: Annotated[str | None, typer.Argument(help="What is said: plain text, SRT or WebVTT.")] = None,
+    transcript: Annotated[str | None, typer.Argument(help="What is said: plain text or subtitles.")] = None,
     text: Annotated[str | None, typer.Option(help="What is said, instead of a file.")] = None,
     format: OutputFormat = "json",
     channel: Channel = None,

@@ -97,7 +97,7 @@ def label(
 def cut(
     model: ModelOrExport,
     audio: Annotated[str, typer.Argument(help="The recording: a path or URL.")],
-    transcript: Annotated[str, typer.Argument(help="What is said, more or less: plain text, SRT or WebVTT.")],
+    transcript: Annotated[str, typer.Argument(help="What is said, more or less: plain text or subtitles.")],
     output: Output,
     max_seconds: MaxSeconds = 20.0,
     tolerance: Annotated[
@@ -156,7 +156,12 @@ def split(
     paths = {name: storage.join(folder, f"{name}.jsonl") for name in sets}
     check_outputs(paths.values(), [manifest])
     for name, rows in sets.items():
+        copy = storage.keep_copy(paths[name]) if storage.exists(paths[name]) else None
         _write(rows, paths[name])
+        if copy and storage.read_bytes(copy) == storage.read_bytes(paths[name]):
+            storage.remove(copy)
+        elif copy:
+            logger.warning("%s held another set, which is now in %s.", paths[name], copy)
         show(f"{paths[name]}: {_amount(rows)}")
 
 

@@ -17,13 +17,13 @@ from tfasr.errors import DataError, excerpt
 _BY_EXTENSION = {
     "JSON": (".json", ".jsonl", ".ndjson"),
     "a table": (".csv", ".tsv"),
-    "subtitles": (".srt", ".vtt"),
+    "subtitles": (".srt", ".vtt", ".sbv", ".ass", ".ssa"),
     "trn": (".trn",),
 }
 # For a pipe, or a name such as .txt that says nothing: how the first two lines that are not blank begin.
 _BY_FIRST_LINES = {
     "JSON": r'\[\s*$|\[?\s*\{\s*("|$)',
-    "subtitles": r"WEBVTT\b|\d+\n[\d:.,]+ *-->",
+    "subtitles": r"WEBVTT\b|\d+\n[\d:.,]+ *-->|\[Script Info]",
     "a language model": r"(iARPA\n)?\\data\\$",
 }
 # The list that stands for its whole folder: Hugging Face's and LJ Speech's, Common Voice's two kinds, Lhotse's.

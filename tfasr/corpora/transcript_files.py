@@ -19,7 +19,8 @@ logger = logging.getLogger(__name__)
 
 _TRN_LINE = re.compile(r"(.*)\( *([^()\s]+) *\)\s*")
 _CUE_TIMES = r"[ \t]*[\d:.,]+ *-->.*"
-_SRT_CUE = re.compile(rf"^( *\d+ *\n\n?)?{_CUE_TIMES}", re.M)
+_SRT_OR_SBV_CUE = re.compile(rf"^( *\d+ *\n\n?)?{_CUE_TIMES}|^\d+:\d\d:[\d.]+,\d+:\d\d:[\d.]+ *$", re.M)
+_ASS_TEXT = re.compile(r"^Dialogue:(?:[^,\n]*,){9}(.*)", re.M)
 _VTT_CUE = re.compile(
     rf"^((?<=\n\n).+\n)?{_CUE_TIMES}|(\AWEBVTT|(?<=\n\n)(NOTE|STYLE|REGION))\b.*(\n(?!.*-->).+)*", re.M
 )
@@ -86,14 +87,20 @@ def spoken_lines(file: TextFile) -> list[str]:
         raise DataError(f"{file.path} holds {file.format}. Give a file of plain text.")
     lines = [to_string(line, f"{file.path} line {number}") for number, line in enumerate(file.lines, 1)]
     if file.format == "subtitles":
-        text = "\n".join(lines).strip()
-        spoken = _SUBTITLE_MARKUP.sub("", (_VTT_CUE if text.startswith("WEBVTT") else _SRT_CUE).sub("", text))
-        lines = [line.strip() for line in html.unescape(spoken).split("\n") if line.strip()]
-        if re.search(r"<[\d:.]+><c>", text):  # YouTube's rolling captions show each line again in the next cues
-            lines = [line for line, _ in itertools.groupby(lines)]
+        lines = _subtitle_lines("\n".join(lines).strip())
     if not any(map(str.strip, lines)):
         raise DataError(f"{file.path} holds no text.")
     return lines
+
+
+def _subtitle_lines(text: str) -> list[str]:
+    if dialogue := _ASS_TEXT.findall(text):
+        spoken = re.sub(r"\\[Nn]", "\n", "\n".join(dialogue)).replace("\\h", " ")
+    else:
+        spoken = (_VTT_CUE if text.startswith("WEBVTT") else _SRT_OR_SBV_CUE).sub("", text)
+    lines = [line.strip() for line in html.unescape(_SUBTITLE_MARKUP.sub("", spoken)).split("\n") if line.strip()]
+    is_rolling = re.search(r"<[\d:.]+><c>", text)  # YouTube's captions show each line again in the next cues
+    return [line for line, _ in itertools.groupby(lines)] if is_rolling else lines
 
 
 def _records(file: TextFile, rows: list[Row], recognized: bool = False) -> Records:

@@ -13,7 +13,7 @@ from tfasr.text import normalize
 
 _NEAR_MISS = 0.4  # of a stretch's letters may differ; between unrelated texts, about three quarters do
 _SYLLABLE_LETTERS = 3  # what a Chinese or Thai character counts for
-_MOST_RESPELLED_WORDS = 12
+_MOST_RESPELLED_WORDS, _MOST_RESPELLED_LETTERS = 12, 200
 
 
 class Stretch(NamedTuple):
@@ -52,12 +52,20 @@ def compare(
 
 def _sound_alike(written: Sequence[str], heard: Sequence[str], tolerance: int) -> bool:
     text, speech = ("".join(map(letters, words)) for words in (written, heard))
-    if not (text and speech):  # a whole word more or less is seldom a matter of spelling
-        return 2 * len(text + speech) <= tolerance
-    longer = max(len(text), len(speech))
-    if Levenshtein.distance(text, speech) <= max(tolerance, _NEAR_MISS * longer if tolerance else 0):
-        return not (any(map(str.isdigit, text)) and any(map(str.isdigit, speech))) or text == speech
-    if len(written) + len(heard) > _MOST_RESPELLED_WORDS or longer > 200:
+    if text == speech or not (text and speech):
+        return text == speech
+    longer, numbers = max(len(text), len(speech)), [_digits(text), _digits(speech)]
+    if len(written) + len(heard) <= _MOST_RESPELLED_WORDS and longer <= _MOST_RESPELLED_LETTERS:
+        one, other = (normalize(" ".join(words), "english") for words in (written, heard))  # "Mr." and "20" are spoken
+        if one and one == other:
+            return True
+        numbers = [_digits(one), _digits(other)]
+    if all(numbers) and numbers[0] != numbers[1]:  # "sixteen" and "sixty"
         return False
-    respelled = {normalize(" ".join(words), "english") for words in (written, heard)}  # "Mr." and "20" are spoken too
-    return len(respelled) == 1 and respelled != {""}
+    # "yes" is no spelling of "no", but one Chinese character often sounds like another.
+    few = tolerance if UNSPACED.match(text) else min(tolerance, longer // 2)
+    return Levenshtein.distance(text, speech) <= max(few, _NEAR_MISS * longer if tolerance else 0)
+
+
+def _digits(text: str) -> str:
+    return "".join(filter(str.isdigit, text))

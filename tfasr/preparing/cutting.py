@@ -7,12 +7,12 @@ clips. Each clip is then transcribed alone and compared again, which also catche
 import bisect
 import dataclasses
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
+import regex
 
 from tfasr import audio, storage
 from tfasr.corpora import Utterance
@@ -24,7 +24,10 @@ from tfasr.inference.windows import find_pauses
 from tfasr.preparing.agreement import Stretch, compare, letters
 from tfasr.text import normalize
 
-_NOT_SPOKEN = re.compile(r"\[[^][]*]|[♪♫]|>>|^\s*[-–—]\s")  # "[applause]", and marks of a new speaker
+# Where these take out words that were spoken after all, their phrase disagrees and is dropped.
+_NOTE = regex.compile(r"\[[^][]*]|\([^\s()]+( [^\s()]+){0,2}\)|[♪♫]|>>")  # "[applause]", "(laughs)"
+_TIME, _NAME = r"\d+(:\d\d){1,2}([.,]\d+)?(\s+|$)", r"[^\s:：\p{Ll}][^\s:：]{0,15}"
+_LINE_HEAD = regex.compile(rf"^\s*({_TIME}|[-–—]\s+)*({_NAME}( {_NAME}){{0,2}}( *:(\s|$)|：))?")  # "0:12 Anna Roe:"
 _UNHEARD_WORDS = 2  # a model may miss so few written words, and then nobody knows on which side of a pause they are
 # In seconds.
 _MARGIN = 0.25  # what a clip keeps of a pause
@@ -71,7 +74,7 @@ def cut_recording(
     if not recognizer.has_word_times:
         raise ConfigError("Cutting needs word times, which a model with its own recognize() does not give.")
     if not (written := _written_words(lines)):
-        raise DataError("The transcript holds no spoken words. Text in square brackets does not count.")
+        raise DataError("The transcript holds no spoken words. Notes in brackets, times and speakers do not count.")
     transcript = recognizer.transcribe(path, channel=channel)
     heard, rate = [word for word in transcript.words if letters(word.text)], recognizer.model.sample_rate
     pauses = find_pauses(audio.read_blocks(path, sample_rate=rate, channel=channel), rate)
@@ -108,7 +111,7 @@ def _drop(cuts: Cuts, row: Utterance, reason: str, heard: str) -> None:
 def _written_words(lines: Sequence[str]) -> list[_Written]:
     words: list[_Written] = []
     for line in lines:
-        for word, attached in split_words(normalize(_NOT_SPOKEN.sub(" ", line))):
+        for word, attached in split_words(normalize(_LINE_HEAD.sub("", _NOTE.sub(" ", line)))):
             text = word if attached else f" {word}"
             if letters(word):
                 words.append(_Written(text, has_full_stop(word)))
