@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfasr.cli.evaluate import evaluate as evaluate_command
 from tfasr.cli.score import score as score_command
 from tfasr.corpora import Manifest, Utterance
-from tfasr.errors import AudioError, ConfigError, DataError
+from tfasr.errors import AudioError, ConfigError, DataError, ModelError
 from tfasr.evaluation import evaluate
 from tfasr.inference import Recognizer
 from tfasr.inference.runner import pad
@@ -181,3 +181,21 @@ def test_a_baseline_is_paired_by_id_and_shown_in_the_report(ctc_model, labelled_
     before.write_text("\n".join(lines[1:]))
     with pytest.raises(DataError, match="lacks 1 of the clips, such as clip0"):
         evaluate(ctc_model, corpus, baseline=before)
+
+
+def test_two_evaluations_of_one_corpus_are_paired_whatever_its_ids(ctc_model, exact):
+    corpus = [dataclasses.replace(row, id="same") for row in exact]
+    before = evaluate(ctc_model, corpus, loss=False)
+    assert evaluate(ctc_model, corpus, loss=False, baseline=before).summary()["baseline"]["wer"] == 0
+
+
+def test_a_missing_model_is_named_before_the_baseline_runs(corpus, tmp_path):
+    with pytest.raises(ModelError, match=r"no model at .*typo"):
+        evaluate_command(str(tmp_path / "typo"), corpus, baseline=str(tmp_path / "other.keras"))
+
+
+def test_a_warning_about_the_baseline_names_it(export, exact, tmp_path, caplog):
+    Manifest(dataclasses.replace(row, text=f"{row.text}!") for row in exact).write(corpus := tmp_path / "a.jsonl")
+    evaluate_command(export, str(corpus), baseline=export)
+    hints = [message for message in caplog.messages if "--normalize" in message]
+    assert hints == [f"The baseline {export}: {hints[1]}", hints[1]]

@@ -18,7 +18,7 @@ from tests.support import ROOT, TINY_TRANSDUCER, assert_close, python, write_rec
 from tfasr import cli, training
 from tfasr.config.recipe import read_recipe
 from tfasr.data.shards import write_shards
-from tfasr.errors import ConfigError, StorageError
+from tfasr.errors import ConfigError, StorageError, TfasrError
 from tfasr.training import assembly
 from tfasr.training.run_folder import open_run
 
@@ -210,6 +210,12 @@ def test_faults_show_before_step_one(changes, message, tones, tmp_path, monkeypa
     monkeypatch.delenv("TPU_NAME", raising=False)
     with pytest.raises(ConfigError, match=message):
         training.train(write_recipe(tmp_path / "a.yaml", tones), changes, dry_run=True)
+
+
+def test_a_missing_validation_set_is_named_before_the_model_is_loaded(tones, tmp_path):
+    recipe = write_recipe(tmp_path / "a.yaml", tones)
+    with pytest.raises(TfasrError, match=r"dve\.jsonl"):
+        training.train(recipe, ["model={init_from: absent.keras}", "data.validation=dve.jsonl"], dry_run=True)
 
 
 def test_the_average_and_inspect_commands(finished, tmp_path):

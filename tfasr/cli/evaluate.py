@@ -1,8 +1,11 @@
 """`tfasr evaluate`."""
 
+import contextlib
 import gc
 import json
+import logging
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -57,6 +60,7 @@ def evaluate(
 
     from tfasr import evaluation
     from tfasr.inference import Recognizer
+    from tfasr.loading import check_model_path
 
     def run(model: str, **options: Any) -> evaluation.Evaluation:
         return evaluation.evaluate(
@@ -70,7 +74,9 @@ def evaluate(
 
     before: Any = baseline
     if baseline and not _HYPOTHESES.search(baseline):
-        before = run(baseline, loss=False)
+        check_model_path(model)
+        with _naming_in_warnings(f"The baseline {baseline}"):
+            before = run(baseline, loss=False)
         gc.collect()  # so that the two models are not in memory together
     result = run(model, loss=loss, output=output, baseline=before)
     summary = result.summary(by=by or ())
@@ -81,3 +87,17 @@ def evaluate(
             result.write_report(
                 report, title=f"{model} on {data}" + f", against {baseline}" * bool(baseline), by=by or ()
             )
+
+
+@contextlib.contextmanager
+def _naming_in_warnings(name: str) -> Iterator[None]:
+    def named(record: logging.LogRecord) -> bool:
+        record.msg, record.args = "%s: %s", (name, record.getMessage())
+        return True
+
+    logger = logging.getLogger("tfasr.evaluation.running")
+    logger.addFilter(named)
+    try:
+        yield
+    finally:
+        logger.removeFilter(named)

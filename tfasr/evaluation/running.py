@@ -158,13 +158,15 @@ def evaluate(
     result = Evaluation(kept, hypotheses, durations, score, clips.unreadable, seconds, mean_loss, counted, utterances)
     if before is None:
         return result
-    pairs = (Pair(row.id, row.text, before.get(without_secrets(row.id), ""), fields_of(row)) for row in kept)
+    pairs = (Pair(row.id, row.text, before.get(row, ""), fields_of(row)) for row in kept)
     return dataclasses.replace(result, baseline=Score(pairs, normalization=steps))
 
 
-def _baseline_texts(baseline: Evaluation | storage.PathLike, utterances: Sequence[Utterance]) -> dict[str, str]:
-    """The other system's hypotheses by id."""
+def _baseline_texts(baseline: Evaluation | storage.PathLike, utterances: Sequence[Utterance]) -> dict[Utterance, str]:
+    """The other system's hypotheses. Unless it ran on these very clips, they are matched by id."""
     if isinstance(baseline, Evaluation):
+        if list(baseline.corpus) == list(utterances):
+            return dict(zip(baseline.utterances, baseline.hypotheses, strict=True))
         source, unreadable = "The baseline", baseline.unreadable
         texts = dict(zip((without_secrets(row.id) for row in baseline.utterances), baseline.hypotheses, strict=True))
     else:
@@ -173,10 +175,13 @@ def _baseline_texts(baseline: Evaluation | storage.PathLike, utterances: Sequenc
         texts, unreadable = transcripts.texts, transcripts.unreadable
     ids = Counter(without_secrets(row.id) for row in utterances)
     if repeated := [name for name, count in ids.items() if count > 1]:
-        raise DataError(f"A paired test matches clips by id, and '{repeated[0]}' is there twice. Rename one.")
+        raise DataError(
+            f"{source} is matched with the corpus by id, and the corpus has '{repeated[0]}' twice. "
+            "Rename one, or give the other model itself as the baseline."
+        )
     if missing := [name for name in ids if name not in texts and name not in unreadable]:
         raise DataError(f"{source} lacks {len(missing)} of the clips, such as {missing[0]}. Run it on the same corpus.")
-    return texts
+    return {row: texts.get(without_secrets(row.id), "") for row in utterances}
 
 
 class _HypothesisFile:

@@ -32,6 +32,15 @@ def load_any(path: storage.PathLike, *, precision: str = "float32") -> "BaseMode
     return load_export(path) if is_export(path) else load(path, precision=precision)
 
 
+def check_model_path(path: str) -> None:
+    """Refuses a path that holds no model or export, without loading one. The Hub is not asked about a name."""
+    if not is_export(path):
+        from tfasr.loading import pretrained, saved
+
+        if not pretrained.is_pretrained(path):
+            saved.model_file(path)
+
+
 def open_engine(model: Any, precision: str | None) -> tuple[Any, "LiveEngine | ExportedModel"]:
     """Returns the model or export, loaded if it is a path, and the engine through which a `Recognizer` runs it."""
     if isinstance(model, str | os.PathLike):

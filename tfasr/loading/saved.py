@@ -21,7 +21,7 @@ def load_model(path: storage.PathLike, precision: str) -> BaseModel:
     with precision_scope(precision):
         if pretrained.is_pretrained(str(path)):
             return pretrained.load_pretrained(str(path))
-        path = _model_file(path)
+        path = model_file(path)
         with storage.local_copy(path) as local:
             stored = _check_archive(local, path)
             try:
@@ -58,7 +58,7 @@ def live_engine(model: Any, precision: str | None) -> LiveEngine:
     return engine
 
 
-def _model_file(path: storage.PathLike) -> str:
+def model_file(path: storage.PathLike) -> str:
     if not storage.exists(path):
         raise ModelError(f"There is no model at {path}. Give a .keras file, a run folder or a Hugging Face name.")
     if is_export(path):

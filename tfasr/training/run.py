@@ -80,6 +80,7 @@ def train(
     ):
         logger.info("Training on %s, in %s.", describe_devices(strategy), recipe.training.precision)
         warn_of_unusable_gpu(recipe.training)
+        validation = _validation_corpora(recipe)  # before the model, which may have to be downloaded
         checkpoint = resume_from or checkpoint_files.newest_whole(storage.join(recipe.run_dir, "checkpoints"))
         if len(set(workers.gather(strategy, checkpoint and storage.name(checkpoint)))) > 1:
             raise ConfigError(f"The workers see different checkpoints in {recipe.run_dir}. Put it on shared storage.")
@@ -90,7 +91,7 @@ def train(
         last_step = _last_step(recipe, batches)
         with strategy_scope(strategy):
             _compile(model, recipe, last_step)
-        held_out = _validation_sets(model, recipe)
+        held_out = {name: _batches(rows, model, recipe, training=False) for name, rows in validation.items()}
         callbacks, saver, board = _callbacks(model, recipe, held_out, folder, last_step, callbacks)
         check_callbacks(model, callbacks, validates=False)
         logger.info(
@@ -186,7 +187,7 @@ def _compile(model: BaseModel, recipe: Recipe, last_step: int | None) -> None:
     model.add_metric(metrics.CER(), training=False)
 
 
-def _validation_sets(model: BaseModel, recipe: Recipe) -> dict[str, Batches]:
+def _validation_corpora(recipe: Recipe) -> dict[str, Manifest]:
     sets = {}
     for name, path in recipe.data.validation.items():
         is_file = os.path.isfile(storage.absolute(path))  # and not a pipe, which can be read only once
@@ -194,7 +195,7 @@ def _validation_sets(model: BaseModel, recipe: Recipe) -> dict[str, Batches]:
         if is_file and not any(map(str.strip, storage.read_lines(path))):
             logger.warning("The validation set %s is empty, and is skipped.", path)
             continue
-        sets[name] = _batches(Manifest.read(path), model, recipe, training=False)
+        sets[name] = Manifest.read(path)
     return sets
 
 
