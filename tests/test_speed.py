@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port
 
 import tfasr
 from tests.every_model import WAV2VEC2
@@ -70,12 +71,10 @@ from tensorflow.python.util import _pywrap_util_port
 from tests.test_speed import losses_and_gradients
 pathlib.Path(sys.argv[1]).write_bytes(pickle.dumps((_pywrap_util_port.IsMklEnabled(), losses_and_gradients())))
 """
-    results = {}
-    for switch in "01":  # TensorFlow reads it once, as it loads
-        done = python("-c", script, tmp_path / switch, env={**os.environ, "TF_ENABLE_ONEDNN_OPTS": switch})
-        assert done.returncode == 0, done.stderr
-        enabled, found = pickle.loads((tmp_path / switch).read_bytes())
-        results[enabled] = found
+    is_on = _pywrap_util_port.IsMklEnabled()  # TensorFlow reads the switch once, as it loads
+    done = python("-c", script, tmp_path / "other", env={**os.environ, "TF_ENABLE_ONEDNN_OPTS": str(int(not is_on))})
+    assert done.returncode == 0, done.stderr
+    results = dict([pickle.loads((tmp_path / "other").read_bytes()), (is_on, losses_and_gradients())])
     if len(results) == 1:
         pytest.skip("this build of TensorFlow cannot switch oneDNN")
     for encoder, (loss, gradients) in results[False].items():

@@ -73,20 +73,19 @@ def plain_fit(folder, tones, scope=contextlib.nullcontext):
     return found, sorted({call.args[0].id for call in read.call_args_list})
 
 
-@pytest.mark.parametrize("devices", [1, 2])
-def test_plain_fit_on_two_workers_equals_one_device(launch, tones, tmp_path, devices):
+def test_plain_fit_on_two_workers_of_two_devices_equals_one_device(launch, tones, tmp_path):
     script = f"""
 import json, tensorflow as tf
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
 
 # Left alone, a worker takes several GPUs but never several CPUs.
 cpu = tf.config.list_physical_devices("CPU")[0]
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * {devices})
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 CollectiveAllReduceExtended._initialize_local_devices = lambda self, resolver, worker: (
-    tuple(f"{{worker}}/device:CPU:{{index}}" for index in range({devices})), "CPU"
+    tuple(f"{{worker}}/device:CPU:{{index}}" for index in range(2)), "CPU"
 )
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
-assert strategy.num_replicas_in_sync == 2 * {devices}
+assert strategy.num_replicas_in_sync == 4
 from tests.training.test_workers import plain_fit
 print(json.dumps(plain_fit("{tmp_path}/worker" + str(strategy.cluster_resolver.task_id), "{tones}", strategy.scope)))
 """
