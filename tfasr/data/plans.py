@@ -130,7 +130,7 @@ class ShardedPlan(Plan):
         return own[part] if part < len(own) else np.zeros(0, int)
 
     def _all_parts(self, epoch: int) -> list[np.ndarray]:
-        order = np.random.default_rng([self._seed, 3, epoch]).permutation(len(self._shards))
+        order = np.random.default_rng([self._seed, 3, epoch]).permutation(len(self._shards)).tolist()
         return [self._shards[at][0][rows] for at in order for rows in self._shards[at][1].shuffle(epoch, at)]
 
 

@@ -98,7 +98,7 @@ def screen(
 
 def check_spelling(utterances: Sequence[Utterance], tokenizer: Tokenizer, source: str) -> None:
     """Refuses transcripts that the tokenizer mostly cannot spell, and warns of a smaller share."""
-    rows = np.random.default_rng(0).permutation(len(utterances))[:_SPELLING_SAMPLE_ROWS]
+    rows = np.random.default_rng(0).permutation(len(utterances))[:_SPELLING_SAMPLE_ROWS].tolist()
     words = Counter(word for row in sorted(rows) for word in tokenizer.normalize(utterances[row].text).split())
     # Whole words come first, since a vocabulary of words has no single letters.
     misspelled = [word for word in words if tokenizer.unknown_id in tokenizer.encode(word)]

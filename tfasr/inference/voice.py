@@ -89,7 +89,7 @@ class VoiceDetector:
         if len(steps):
             framed, self._unframed = np.split(self._unframed, [len(steps) * self._hop])
             frames["level"], frames["voice"] = _frame_levels(framed, self._hop), self._scores[steps]
-            self._frames, self._dropped_scores = self._frames + len(steps), self._dropped_scores + steps[-1]
+            self._frames, self._dropped_scores = self._frames + len(steps), self._dropped_scores + int(steps[-1])
             self._scores = self._scores[steps[-1] :]
         return frames
 

@@ -82,7 +82,7 @@ class NgramModel:
         backoff = 0.0 if context_row is None else self._backoffs[context_row]
         lower = backoff * LOG_10 + self.score(ngram[1:-1], ngram[-1])[1]
         if row is not None:
-            self._probabilities[row] = np.logaddexp(self._probabilities[row] * LOG_10, lower) / LOG_10
+            self.probabilities[row] = np.logaddexp(self._probabilities[row] * LOG_10, lower) / LOG_10
 
     def _find(self, ngram: Context) -> int | None:
         key = 0
