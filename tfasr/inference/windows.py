@@ -177,8 +177,9 @@ class Cutter:
     def _is_blip(self, frames: np.ndarray) -> bool:
         """Whether all of a window's voice is a moment of doubt in noise, which a model would make into a word."""
         voice = frames["voice"]
-        is_doubtful = voice.max(initial=0) < _LIKELY_VOICE and (voice >= _POSSIBLE_VOICE).sum() < _SHORT_WORD
-        return self._heard_voice and bool(is_doubtful)
+        return self._heard_voice and bool(
+            voice.max() < _LIKELY_VOICE and (voice >= _POSSIBLE_VOICE).sum() < _SHORT_WORD
+        )
 
     def _next_cut(self, frames: np.ndarray, *, ended: bool) -> _Cut | None:
         """At the first clear pause, or else at the best place. None if these frames may stay in one window."""
